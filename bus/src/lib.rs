@@ -1,0 +1,1 @@
+//! The queue, call logs and shared state, on NATS.

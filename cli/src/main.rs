@@ -1,0 +1,3 @@
+//! The `toolfleet` binary.
+
+fn main() {}

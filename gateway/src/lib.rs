@@ -1,0 +1,1 @@
+//! Authenticates, checks and submits calls, and streams them back.

@@ -1,0 +1,1 @@
+//! Turns a tools folder into tools.

@@ -1,0 +1,1 @@
+//! Pulls calls and runs them; the library for Rust tools.

@@ -1,1 +1,29 @@
-//! Wire types and the state machine of a call.
+//! What gateways, workers and callers agree on: names, calls, events, tool definitions and a call's state machine.
+//!
+//! Nothing here does I/O. Whatever is serialized is a promise, since old and new processes run side by side.
+
+pub mod arguments;
+pub mod bounds;
+pub mod lifecycle;
+
+mod call;
+mod error;
+mod event;
+mod failure;
+mod id;
+mod json;
+mod limit;
+mod names;
+mod time;
+mod tool;
+
+pub use call::{Agent, Call, Envelope, Status, Trace};
+pub use error::{CallError, Code};
+pub use event::{Chunk, Event, EventLine, Events, Progress, WaitReason, Waiting};
+pub use failure::{Failure, FailureKind};
+pub use id::{CallId, Class, Route};
+pub use json::{Json, JsonError};
+pub use limit::{Limit, Rate, Rule, Scope, SharedBy};
+pub use names::{InvalidName, Slug, Tenant};
+pub use time::Timestamp;
+pub use tool::{Approval, CachePolicy, ConnectionNeed, Definition, Effect, OAuthClient, Problem, Version};

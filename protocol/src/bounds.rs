@@ -1,0 +1,32 @@
+//! The fixed limits of a call, and the wording of a refusal past them.
+
+use std::time::Duration;
+
+use crate::{CallError, Code};
+
+const MIB: usize = 1024 * 1024;
+
+/// The largest arguments, as JSON text.
+pub const ARGUMENT_BYTES: usize = 8 * MIB;
+/// The largest result, and the most that one attempt may stream.
+pub const RESULT_BYTES: usize = 64 * MIB;
+/// The deepest nesting of objects and lists in arguments and results.
+pub const JSON_DEPTH: usize = 100;
+/// The longest error message. Longer ones keep their start and their end.
+pub const MESSAGE_BYTES: usize = 8 * 1024;
+/// The longest user id, session id or idempotency key.
+pub const LABEL_BYTES: usize = 256;
+/// The furthest that a caller may set a deadline.
+pub const DEADLINE: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// The error for `what` being larger than `limit` bytes.
+pub fn too_large(what: &str, limit: usize) -> CallError {
+    CallError::new(Code::TooLarge, exceeds(what, limit))
+}
+
+pub(crate) fn exceeds(what: &str, limit: usize) -> String {
+    match limit % MIB {
+        0 => format!("the size of {what} is over the limit of {} MiB ({limit} bytes)", limit / MIB),
+        _ => format!("the size of {what} is over the limit of {limit} bytes"),
+    }
+}

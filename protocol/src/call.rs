@@ -1,0 +1,103 @@
+//! A call: as it is queued, and as its caller sees it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CallError, CallId, Effect, Json, Slug, Tenant, Timestamp, Version, Waiting};
+
+/// All that is queued with a call besides its arguments. It never holds a secret.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Envelope {
+    /// The format of this envelope; a worker leaves newer ones to newer workers.
+    pub v: u32,
+    pub id: CallId,
+    pub tool: Slug,
+    /// The definition that the arguments were checked against, and its effect.
+    pub version: Version,
+    pub effect: Effect,
+    pub tenant: Tenant,
+    pub agent: Agent,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session_id: Option<String>,
+    pub accepted_at: Timestamp,
+    pub deadline: Timestamp,
+    /// What the operator set for this agent and tool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub options: Option<Json>,
+    /// The [`Json::fingerprint`] of the arguments, where a key or the cache needs it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub no_cache: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<Trace>,
+    /// A wait that was certain on acceptance, and so follows `accepted` as an event.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<Waiting>,
+}
+
+impl Envelope {
+    pub const FORMAT: u32 = 1;
+}
+
+/// Who made a call.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Agent {
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub display_name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub avatar: Option<String>,
+}
+
+/// W3C trace context.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trace {
+    pub traceparent: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tracestate: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    #[default]
+    Queued,
+    Running,
+    Finished,
+}
+
+/// A call as its caller sees it. A refusal has the same shape, with no `id`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Call {
+    pub id: Option<CallId>,
+    pub tool: Option<Slug>,
+    pub status: Status,
+    /// True once the call has finished without an error.
+    pub successful: bool,
+    pub data: Option<Json>,
+    pub error: Option<CallError>,
+    pub attempts: u32,
+    pub cached: bool,
+}
+
+impl Call {
+    pub fn unfinished(envelope: &Envelope, status: Status, attempts: u32) -> Self {
+        let (id, tool) = (Some(envelope.id), Some(envelope.tool.clone()));
+        Self { id, tool, status, successful: false, data: None, error: None, attempts, cached: false }
+    }
+
+    pub fn succeeded(envelope: &Envelope, attempts: u32, data: Json) -> Self {
+        Self { successful: true, data: Some(data), ..Self::unfinished(envelope, Status::Finished, attempts) }
+    }
+
+    pub fn failed(envelope: &Envelope, attempts: u32, error: CallError) -> Self {
+        Self { error: Some(error), ..Self::unfinished(envelope, Status::Finished, attempts) }
+    }
+
+    pub fn refused(tool: Option<Slug>, error: CallError) -> Self {
+        let (status, error) = (Status::Finished, Some(error));
+        Self { id: None, tool, status, successful: false, data: None, error, attempts: 0, cached: false }
+    }
+}

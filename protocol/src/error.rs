@@ -1,0 +1,69 @@
+//! The one error shape, for refusals and endings alike.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::bounds;
+
+/// What went wrong, for programs to match on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    Unauthorized,
+    Forbidden,
+    UnknownTool,
+    NotFound,
+    IdempotencyConflict,
+    Expired,
+    TooLarge,
+    InvalidArguments,
+    InvalidRequest,
+    Conflict,
+    Overloaded,
+    Unavailable,
+    ToolFailed,
+    Timeout,
+    Cancelled,
+    OutcomeUnknown,
+    ToolChanged,
+    NotConnected,
+    Denied,
+}
+
+/// An error, worded so that a model can mend its call.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error, utoipa::ToSchema)]
+#[error("{code}: {message}")]
+pub struct CallError {
+    pub code: Code,
+    pub message: String,
+    /// Whether sending the same call again is both safe and of use.
+    pub retryable: bool,
+}
+
+impl CallError {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        let retryable = matches!(code, Code::Overloaded | Code::Unavailable);
+        Self { code, message: shorten(message.into()), retryable }
+    }
+
+    pub fn retryable(self, retryable: bool) -> Self {
+        Self { retryable, ..self }
+    }
+}
+
+fn shorten(message: String) -> String {
+    if message.len() <= bounds::MESSAGE_BYTES {
+        return message;
+    }
+    let keep = bounds::MESSAGE_BYTES / 2 - 64;
+    let (head, tail) = (message.floor_char_boundary(keep), message.ceil_char_boundary(message.len() - keep));
+    let (cut, limit) = (tail - head, bounds::MESSAGE_BYTES);
+    format!("{} [{cut} bytes cut: the limit for a message is {limit}] {}", &message[..head], &message[tail..])
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(to)
+    }
+}

@@ -1,0 +1,163 @@
+//! A call's state machine: plain functions that decide, for gateways and workers to carry out.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CallError, Code, Effect, Failure, FailureKind, Status, Timestamp};
+
+/// Where a call stands. Every record of its log carries one, so the last record alone decides what may happen next.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct State {
+    pub status: Status,
+    /// How many attempts have started.
+    pub attempts: u32,
+    /// The worker that last held the call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<String>,
+    /// The end of a backoff, which whoever takes the call over respects.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Timestamp>,
+    /// Why a finished call failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Code>,
+}
+
+/// What a worker does about an attempt that gave no result.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Next {
+    RetryAfter(Duration),
+    End(CallError),
+}
+
+/// The rules that a call's attempts run under.
+#[derive(Debug, Clone, Copy)]
+pub struct Policy {
+    pub effect: Effect,
+    pub max_attempts: u32,
+}
+
+impl Policy {
+    /// Decides on failed attempt number `attempt`, given the time left until the deadline and a `jitter` from 0 to 1.
+    pub fn after_failure(self, failure: &Failure, attempt: u32, time_left: Duration, jitter: f64) -> Next {
+        let uncertain = self.effect == Effect::Write && failure.kind.may_have_had_effect();
+        let could_retry = failure.kind.may_pass() && !uncertain;
+        let wait = backoff(attempt, jitter).max(failure.retry_after.unwrap_or_default());
+        if could_retry && attempt < self.max_attempts && wait < time_left {
+            return Next::RetryAfter(wait);
+        }
+        let code = match failure.kind {
+            FailureKind::Lost if uncertain => Code::OutcomeUnknown,
+            FailureKind::TimedOut => Code::Timeout,
+            FailureKind::TooLarge => Code::TooLarge,
+            FailureKind::NotConnected => Code::NotConnected,
+            _ => Code::ToolFailed,
+        };
+        Next::End(ending(code, &failure.message, uncertain, could_retry))
+    }
+
+    /// The ending for a call whose worker vanished during attempt number `attempt`, or `None` if it runs again.
+    pub fn after_lost_worker(self, attempt: u32) -> Option<CallError> {
+        let message = format!("the worker was lost during attempt {attempt}");
+        match self.effect {
+            Effect::Write => Some(ending(Code::OutcomeUnknown, &message, true, false)),
+            // The call may be what kills its workers, so a caller should not send it again unchanged.
+            _ => (attempt >= self.max_attempts).then(|| ending(Code::ToolFailed, &message, false, false)),
+        }
+    }
+}
+
+/// Why a call is ended by something other than its tool.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Interruption {
+    Cancelled,
+    Abandoned,
+    Deadline,
+    ToolRemoved,
+}
+
+impl Interruption {
+    /// The ending for a call interrupted in `status`.
+    pub fn ending(self, status: Status, effect: Effect) -> CallError {
+        let running = status == Status::Running;
+        let (code, message) = match self {
+            Self::Cancelled => (Code::Cancelled, "the call was cancelled"),
+            Self::Abandoned => (Code::Cancelled, "the call was cancelled because its caller hung up"),
+            Self::Deadline if running => (Code::Timeout, "the call's deadline passed while it ran"),
+            Self::Deadline => (Code::Timeout, "the call's deadline passed while it waited for its turn"),
+            Self::ToolRemoved => (Code::ToolChanged, "the tool was removed"),
+        };
+        // A `write` is only ever queued again when its attempt certainly had no effect.
+        ending(code, message, running && effect == Effect::Write, self == Self::Deadline)
+    }
+}
+
+fn ending(code: Code, message: &str, uncertain: bool, may_pass: bool) -> CallError {
+    if uncertain {
+        return CallError::new(
+            code,
+            format!("{message}; the write may have taken effect, so check before repeating it"),
+        );
+    }
+    CallError::new(code, message).retryable(may_pass)
+}
+
+/// Between half and all of 0.5 s, 1 s, 2 s and so on, up to 30 s.
+fn backoff(attempt: u32, jitter: f64) -> Duration {
+    let ceiling = Duration::from_millis(250 << attempt.min(8)).min(Duration::from_secs(30));
+    ceiling.mul_f64(0.5 + jitter / 2.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::{FailureKind::*, *};
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    fn kinds() -> impl Strategy<Value = FailureKind> {
+        prop::sample::select(&[Rejected, Failed, Transient, Lost, Unreachable, Throttled, TimedOut, TooLarge][..])
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_write_repeats_only_if_it_certainly_did_nothing(kind in kinds(), attempt in 1..5u32, jitter in 0.0..1.0) {
+            let policy = Policy { effect: Effect::Write, max_attempts: 3 };
+            let harmless = matches!(kind, Rejected | Unreachable | Throttled);
+            match policy.after_failure(&Failure::new(kind, "no"), attempt, HOUR, jitter) {
+                Next::RetryAfter(_) => prop_assert!(harmless && attempt < 3),
+                Next::End(error) => {
+                    prop_assert_eq!(error.message.contains("may have taken effect"), !harmless);
+                    prop_assert!(harmless || !error.retryable);
+                }
+            }
+        }
+
+        #[test]
+        fn a_retry_waits_as_asked_and_fits_the_deadline(asked in 0..7200u64, attempt in 1..100u32, jitter in 0.0..1.0) {
+            let (policy, asked) = (Policy { effect: Effect::Read, max_attempts: 100 }, Duration::from_secs(asked));
+            match policy.after_failure(&Failure::transient("busy").retry_after(Some(asked)), attempt, HOUR, jitter) {
+                Next::RetryAfter(wait) => prop_assert!(asked <= wait && wait < HOUR),
+                Next::End(error) => prop_assert!(asked >= HOUR && error.retryable),
+            }
+        }
+    }
+
+    #[test]
+    fn a_lost_worker_ends_a_write_at_once_and_a_read_after_its_attempts() {
+        let lost = |effect, attempt| Policy { effect, max_attempts: 3 }.after_lost_worker(attempt).map(|end| end.code);
+        assert_eq!(lost(Effect::Write, 1), Some(Code::OutcomeUnknown));
+        assert_eq!((lost(Effect::Read, 2), lost(Effect::Idempotent, 3)), (None, Some(Code::ToolFailed)));
+    }
+
+    #[test]
+    fn an_interrupted_write_is_retryable_only_if_it_was_not_running() {
+        assert!(Interruption::Deadline.ending(Status::Queued, Effect::Write).retryable);
+        let running = Interruption::Deadline.ending(Status::Running, Effect::Write);
+        assert!(!running.retryable && running.message.contains("may have taken effect"));
+    }
+}

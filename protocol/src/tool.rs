@@ -1,0 +1,163 @@
+//! What the fleet knows of a tool: all but how it runs.
+
+use std::{collections::BTreeMap, fmt, num::NonZeroU32, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Limit, Slug};
+
+/// What running a tool twice would do, from the most harmless to the least.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    /// Changes nothing.
+    Read,
+    /// A second run changes nothing more.
+    Idempotent,
+    /// Must never run twice.
+    #[default]
+    Write,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Definition {
+    pub slug: Slug,
+    pub toolkit: String,
+    pub description: String,
+    pub input_schema: Value,
+    pub output_schema: Option<Value>,
+    /// The schema, with defaults, of what an operator may set per agent.
+    pub options_schema: Option<Value>,
+    pub effect: Effect,
+    /// Puts even the calls of a `read` tool on disk.
+    pub durable: bool,
+    /// The limit for one attempt.
+    #[serde(with = "humantime_serde")]
+    pub timeout: Duration,
+    pub attempts: NonZeroU32,
+    pub limits: Vec<Limit>,
+    pub cache: Option<CachePolicy>,
+    pub approval: Approval,
+    /// Set if the tool acts with a stored credential.
+    pub connection: Option<ConnectionNeed>,
+    /// The service behind the tool, such as its origin. Tools of a toolkit that name the same one back off together.
+    pub upstream: Option<String>,
+    /// A digest of the code or template, so that editing it makes a new version and empties the cache.
+    pub implementation: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CachePolicy {
+    #[serde(with = "humantime_serde")]
+    pub ttl: Duration,
+    /// Lets the users of one tenant share results.
+    pub across_users: bool,
+}
+
+/// Whose calls wait for an operator.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Approval {
+    #[default]
+    Never,
+    Always,
+    /// Agents whose name matches one of these globs.
+    Agents(Vec<String>),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConnectionNeed {
+    /// Runs the tool even if there is no connection, for code that may not use one.
+    pub optional: bool,
+    pub oauth: Option<OAuthClient>,
+}
+
+/// The public part of an OAuth 2 client. Its secret stays with the workers.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OAuthClient {
+    pub authorize_url: String,
+    pub token_url: String,
+    pub client_id: String,
+    pub scopes: Vec<String>,
+    /// Added to the authorization link, such as `access_type=offline`.
+    pub params: BTreeMap<String, String>,
+}
+
+/// A digest of a [`Definition`].
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(value_type = String)]
+pub struct Version(std::sync::Arc<str>);
+
+impl Definition {
+    /// A `write` that takes any object, with the default timeout and attempts and no limits.
+    pub fn new(slug: Slug, toolkit: impl Into<String>, description: impl Into<String>) -> Self {
+        Self {
+            slug,
+            toolkit: toolkit.into(),
+            description: description.into(),
+            input_schema: serde_json::json!({ "type": "object" }),
+            output_schema: None,
+            options_schema: None,
+            effect: Effect::default(),
+            durable: false,
+            timeout: Duration::from_secs(60),
+            attempts: NonZeroU32::new(3).expect("not zero"),
+            limits: Vec::new(),
+            cache: None,
+            approval: Approval::Never,
+            connection: None,
+            upstream: None,
+            implementation: String::new(),
+        }
+    }
+
+    pub fn version(&self) -> Version {
+        let text = serde_json::to_vec(self).expect("a definition is JSON");
+        Version(blake3::hash(&text).to_hex()[..16].into())
+    }
+
+    /// Names the first setting that contradicts another or is out of range.
+    pub fn check(&self) -> Result<(), String> {
+        if self.cache.is_some() && self.effect != Effect::Read {
+            return Err("`cache` needs `effect = \"read\"`: a cached call does not run".into());
+        }
+        if self.cache.is_some_and(|cache| cache.across_users) && self.connection.is_some() {
+            return Err("a tool that uses a user's connection cannot share its cache across users".into());
+        }
+        if self.timeout.is_zero() || self.timeout > crate::bounds::DEADLINE {
+            return Err("`timeout` must be above zero and at most 7 days".into());
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Effect {
+    fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(to)
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
+        to.pad(&self.0)
+    }
+}
+
+/// Why a worker could not load a tool.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Problem {
+    /// The file, from the top of the tools folder, or else the tool's slug.
+    pub source: String,
+    pub line: Option<usize>,
+    pub message: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            Some(line) => write!(to, "{}:{line}: {}", self.source, self.message),
+            None => write!(to, "{}: {}", self.source, self.message),
+        }
+    }
+}

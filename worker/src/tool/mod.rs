@@ -1,0 +1,68 @@
+//! What a tool is to a worker, whatever it is made of.
+
+mod builtin;
+mod output;
+mod run;
+mod scrub;
+mod typed;
+
+use std::{fmt, sync::Arc};
+
+use async_trait::async_trait;
+use toolfleet_protocol::{Definition, Failure, Json, Problem, Timestamp};
+
+pub use builtin::builtin_tools;
+pub use run::{Connection, Context, Run};
+pub use typed::RustTool;
+
+#[async_trait]
+pub trait Tool: Send + Sync + 'static {
+    fn definition(&self) -> &Definition;
+
+    /// Runs one attempt on arguments that fit the definition's schema.
+    ///
+    /// On a timeout or a cancellation the future is dropped, and must take its work with it.
+    async fn run(&self, arguments: Json, run: Run) -> Result<Json, Failure>;
+
+    /// The secrets that this tool holds, which are removed from all that it says.
+    fn secrets(&self) -> &[Secret] {
+        &[]
+    }
+
+    /// The secret that goes with the OAuth client of the definition.
+    fn oauth_client_secret(&self) -> Option<&Secret> {
+        None
+    }
+
+    /// When the tool's source was last edited. It lets a deliberate return to an earlier version into the catalog.
+    fn edited_at(&self) -> Option<Timestamp> {
+        None
+    }
+}
+
+/// All the tools of a worker at one moment, and those that failed to load.
+#[derive(Clone, Default)]
+pub struct Toolset {
+    pub tools: Vec<Arc<dyn Tool>>,
+    pub problems: Vec<Problem>,
+}
+
+/// Text that is not to be logged.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Secret(Arc<str>);
+
+impl Secret {
+    pub fn new(text: &str) -> Self {
+        Self(text.into())
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
+        to.write_str(scrub::MASK)
+    }
+}

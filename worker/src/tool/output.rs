@@ -1,0 +1,198 @@
+//! The output of an attempt, between the tool that makes it and the append that stores it.
+
+use std::mem;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use toolfleet_protocol::{Chunk, Event, Events, Failure, Json, Progress, bounds};
+
+use super::scrub::Scrubber;
+
+/// A tool waits while this much of its output is unsent.
+const UNSENT_BYTES: usize = 4 << 20;
+/// What an event counts for at least, which bounds the number of tiny ones.
+const EVENT_BYTES: usize = 16;
+
+pub struct Output {
+    scrubber: Scrubber,
+    pending: Mutex<Pending>,
+    filled: Notify,
+    emptied: Notify,
+}
+
+#[derive(Default)]
+struct Pending {
+    events: Events,
+    /// The end of the last write, if it may be the start of a character or of a secret.
+    held: Vec<u8>,
+    total_bytes: usize,
+    closed: bool,
+}
+
+impl Output {
+    pub fn new(scrubber: Scrubber) -> Self {
+        Self { scrubber, pending: Mutex::default(), filled: Notify::new(), emptied: Notify::new() }
+    }
+
+    pub async fn write(&self, bytes: &[u8]) -> Result<(), Failure> {
+        self.send(bytes.len(), |pending| {
+            let mut ready = self.scrubber.bytes([&pending.held, bytes].concat());
+            let whole = ready.len() - self.scrubber.unfinished_secret(&ready);
+            pending.held = ready.split_off(whole - unfinished_character(&ready[..whole]));
+            (!ready.is_empty()).then(|| Event::Chunk(Chunk::of_bytes(ready)))
+        })
+        .await
+    }
+
+    pub async fn data(&self, data: Json) -> Result<(), Failure> {
+        self.send(data.as_str().len(), |_| Some(Event::Chunk(Chunk::Data(self.scrubber.json(data))))).await
+    }
+
+    pub async fn progress(&self, mut progress: Progress) -> Result<(), Failure> {
+        progress.message = progress.message.map(|message| self.scrubber.text(message));
+        progress.progress = if progress.progress.is_finite() { progress.progress } else { 0.0 };
+        self.send(progress.message.as_ref().map_or(0, String::len), |_| Some(Event::Progress(progress))).await
+    }
+
+    async fn send(&self, size: usize, event: impl FnOnce(&mut Pending) -> Option<Event>) -> Result<(), Failure> {
+        // A tool that sends in a tight loop must still let its output out.
+        tokio::task::coop::consume_budget().await;
+        loop {
+            let emptied = self.emptied.notified();
+            {
+                let mut pending = self.pending.lock();
+                if pending.closed {
+                    return Err(Failure::failed("the attempt is over"));
+                }
+                if pending.events.as_bytes().len() < UNSENT_BYTES {
+                    pending.total_bytes += size.max(EVENT_BYTES);
+                    if pending.total_bytes > bounds::RESULT_BYTES + UNSENT_BYTES / 4 {
+                        return Err(Failure::too_large());
+                    }
+                    if let Some(event) = event(&mut pending) {
+                        pending.events.push(&event);
+                        self.filled.notify_one();
+                    }
+                    return Ok(());
+                }
+            }
+            emptied.await;
+        }
+    }
+
+    /// Resolves when there are events to take.
+    pub async fn ready(&self) {
+        while self.pending.lock().events.is_empty() {
+            self.filled.notified().await;
+        }
+    }
+
+    pub fn take(&self) -> Events {
+        let events = mem::take(&mut self.pending.lock().events);
+        self.emptied.notify_waiters();
+        events
+    }
+
+    /// Ends the output, and gives the result as a caller may see it: within the limit, and free of secrets.
+    pub fn close(&self, result: Result<Json, Failure>) -> Result<Json, Failure> {
+        let mut pending = self.pending.lock();
+        pending.closed = true;
+        let held = mem::take(&mut pending.held);
+        if !held.is_empty() {
+            pending.events.push(&Event::Chunk(Chunk::of_bytes(held)));
+        }
+        let overflowed = pending.total_bytes > bounds::RESULT_BYTES + UNSENT_BYTES / 4;
+        drop(pending);
+        self.emptied.notify_waiters();
+        match result {
+            Ok(data) if overflowed || !fits(&data) => Err(Failure::too_large()),
+            Ok(data) => Ok(self.scrubber.json(data)),
+            Err(failure) => Err(Failure {
+                message: self.scrubber.text(failure.message),
+                data: failure.data.filter(fits).map(|data| self.scrubber.json(data)),
+                ..failure
+            }),
+        }
+    }
+}
+
+/// Text and binary results are measured as the tool made them, before JSON's escapes or base64.
+fn fits(data: &Json) -> bool {
+    #[derive(serde::Deserialize)]
+    struct Binary<'a> {
+        base64: &'a str,
+    }
+    let (text, limit) = (data.as_str(), bounds::RESULT_BYTES);
+    text.len() <= limit
+        || data.parse_as::<String>().is_ok_and(|text| text.len() <= limit)
+        || serde_json::from_str::<Binary>(text)
+            .is_ok_and(|binary| binary.base64.len() <= limit.div_ceil(3) * 4 && text.len() < binary.base64.len() + 1024)
+}
+
+/// How many bytes at the end start a UTF-8 character without completing it.
+fn unfinished_character(bytes: &[u8]) -> usize {
+    let unfinished = |length: &usize| {
+        let error = std::str::from_utf8(&bytes[bytes.len() - length..]).err();
+        error.is_some_and(|error| error.valid_up_to() == 0 && error.error_len().is_none())
+    };
+    (1..=bytes.len().min(3)).find(unfinished).unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::prelude::*;
+    use proptest::{prelude::*, test_runner::RngSeed};
+    use toolfleet_protocol::EventLine;
+
+    use super::*;
+    use crate::Secret;
+
+    fn chunks_of(bytes: &[u8], piece: usize, secrets: &[Secret]) -> Vec<Chunk> {
+        let output = Output::new(Scrubber::new(secrets.iter()));
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        bytes.chunks(piece).for_each(|piece| runtime.block_on(output.write(piece)).unwrap());
+        output.close(Ok(Json::null())).unwrap();
+        let chunk = |line: EventLine| match Event::parse(&line.0) {
+            Ok(Some(Event::Chunk(chunk))) => chunk,
+            other => panic!("{other:?}"),
+        };
+        EventLine::split(output.take().into()).map(chunk).collect()
+    }
+
+    fn joined(chunks: &[Chunk]) -> Vec<u8> {
+        let bytes = |chunk: &Chunk| match chunk {
+            Chunk::Text(text) => text.clone().into_bytes(),
+            Chunk::Base64(text) => BASE64_STANDARD.decode(text).unwrap(),
+            Chunk::Data(_) => unreachable!(),
+        };
+        chunks.iter().flat_map(bytes).collect()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_bytes_come_out_exactly(bytes: Vec<u8>, piece in 1..9usize) {
+            prop_assert_eq!(joined(&chunks_of(&bytes, piece, &[])), bytes);
+        }
+
+        #[test]
+        fn text_stays_text_wherever_it_is_cut(text: String, piece in 1..9usize) {
+            let chunks = chunks_of(text.as_bytes(), piece, &[]);
+            prop_assert!(chunks.iter().all(|chunk| matches!(chunk, Chunk::Text(_))));
+            prop_assert_eq!(joined(&chunks), text.into_bytes());
+        }
+
+        #[test]
+        fn a_secret_is_masked_wherever_it_is_cut(before in "[sk é-]{0,9}", after in "[sk é-]{0,9}", piece in 1..20usize) {
+            let chunks = chunks_of(format!("{before}sk-sk-12345{after}").as_bytes(), piece, &[Secret::new("sk-sk-12345")]);
+            prop_assert_eq!(joined(&chunks), format!("{before}[secret]{after}").into_bytes());
+        }
+    }
+
+    #[test]
+    fn the_limit_counts_text_before_its_escapes() {
+        assert!(fits(&Json::of(&("\n".repeat(100) + &"x".repeat(bounds::RESULT_BYTES - 100)))));
+        assert!(!fits(&Json::of(&"x".repeat(bounds::RESULT_BYTES + 1))));
+    }
+}

@@ -95,7 +95,7 @@ impl Json {
     }
 }
 
-fn closing_quote(bytes: &[u8], mut at: usize) -> usize {
+pub(crate) fn closing_quote(bytes: &[u8], mut at: usize) -> usize {
     loop {
         at += memchr::memchr2(b'"', b'\\', &bytes[at..]).expect("valid JSON closes its strings");
         if bytes[at] == b'"' {

@@ -1,0 +1,182 @@
+//! Fits a value to a shape, changing it only where it does not fit and one meaning is left.
+
+use std::collections::{HashMap, HashSet};
+
+use jsonschema::JsonType;
+
+use super::{
+    fault::{self, Fault, Faults, Step, Want},
+    shape::{Shape, ShapeId, Shapes, admits, type_set},
+    values::{Id, Node, Values},
+};
+use crate::{Json, bounds};
+
+/// How many shapes may be open at once. This bounds the stack, however references and strings are nested.
+const OPEN_SHAPES: usize = 5 * bounds::JSON_DEPTH;
+
+/// The value as it should be, or what is wrong with it.
+type Fit<'s> = Result<Id, Faults<'s>>;
+
+pub struct Mender<'s> {
+    shapes: &'s Shapes,
+    values: Values,
+    /// Each pair is worked out once, which keeps recursive unions linear.
+    known: HashMap<(ShapeId, Id), Fit<'s>>,
+    open: usize,
+    /// Mending makes new values to fit, so the work is also capped outright. Past the cap all is left as it is.
+    steps_left: usize,
+}
+
+impl<'s> Mender<'s> {
+    /// Gives the mended text and the depth of its nesting, or a message for the caller.
+    pub fn mend(shapes: &'s Shapes, arguments: &Json, must_be_object: bool) -> Result<(String, usize), String> {
+        let steps_left = 4 * shapes.count() * arguments.as_str().len();
+        let mut mender = Self { shapes, values: Values::default(), known: HashMap::new(), open: 0, steps_left };
+        let given = mender.values.read(arguments);
+        let mended = mender.root(given, must_be_object).map_err(|faults| fault::word(&faults, &mender.values))?;
+        let mut text = String::with_capacity(arguments.as_str().len());
+        let depth = mender.values.write(mended, &mut text);
+        Ok((text, depth))
+    }
+
+    fn root(&mut self, given: Id, must_be_object: bool) -> Fit<'s> {
+        let held = self.held_by(given).unwrap_or(given);
+        let is_empty = match self.values.get(held) {
+            Node::List(items) => items.is_empty(),
+            Node::Scalar(text) => &**text == "null" || self.values.string(held).is_some_and(|it| it.trim().is_empty()),
+            Node::Object(_) => false,
+        };
+        let object = if is_empty { self.values.add(Node::Object([].into())) } else { held };
+        match self.values.type_of(object) {
+            JsonType::Object => self.fit(0, object),
+            _ if must_be_object => Err(Fault::one(given, Want::Type(type_set([JsonType::Object])))),
+            _ => self.member(0, given),
+        }
+    }
+
+    /// Fits a whole field or item. A string that does not fit is read as the JSON it holds, if that type is wanted.
+    fn member(&mut self, shape: ShapeId, value: Id) -> Fit<'s> {
+        self.fit(shape, value).or_else(|faults| match self.held_by(value) {
+            Some(held) if faults[0].invites(self.values.type_of(held)) => self.fit(shape, held),
+            _ => Err(faults),
+        })
+    }
+
+    fn held_by(&mut self, string: Id) -> Option<Id> {
+        let json: Json = self.values.string(string)?.parse().ok()?;
+        (!json.as_str().starts_with('"')).then(|| self.values.read(&json))
+    }
+
+    fn fit(&mut self, id: ShapeId, value: Id) -> Fit<'s> {
+        let shape = self.shapes.get(id);
+        self.judge(shape, value)?;
+        let node = self.values.get(value).clone();
+        let is_leaf = matches!(node, Node::Scalar(_)) && shape.all.is_empty() && shape.unions.is_empty();
+        if let Some(known) = self.known.get(&(id, value)) {
+            return known.clone();
+        } else if is_leaf || self.open == OPEN_SHAPES || self.steps_left == 0 {
+            return Ok(value);
+        }
+        // A reference that leads back here without going deeper into the value finds this, and stops.
+        self.known.insert((id, value), Ok(value));
+        self.steps_left -= 1;
+        self.open += 1;
+        let fit = self.fit_parts(shape, value, node);
+        self.open -= 1;
+        self.known.insert((id, value), fit.clone());
+        fit
+    }
+
+    fn judge(&self, shape: &'s Shape, value: Id) -> Result<(), Faults<'s>> {
+        let given = self.values.type_of(value);
+        if let Some(types) = shape.types.filter(|&types| !admits(types, given)) {
+            return Err(Fault::one(value, Want::Type(types)));
+        }
+        let broken = shape.rules.iter().find(|rule| match self.values.get(value) {
+            Node::Scalar(text) => !rule.allows(text),
+            _ => rule.choices.is_some_and(|types| !admits(types, given)),
+        });
+        broken.map_or(Ok(()), |rule| Err(Fault::one(value, Want::Rule(rule))))
+    }
+
+    fn fit_parts(&mut self, shape: &'s Shape, value: Id, node: Node) -> Fit<'s> {
+        let value = match node {
+            Node::Scalar(_) => value,
+            Node::List(items) => self.fit_list(shape, value, &items)?,
+            Node::Object(fields) => self.fit_object(shape, value, &fields)?,
+        };
+        let value = shape.all.iter().try_fold(value, |value, &part| self.fit(part, value))?;
+        shape.unions.iter().try_fold(value, |value, branches| self.fit_union(branches, value))
+    }
+
+    fn fit_union(&mut self, branches: &[ShapeId], value: Id) -> Fit<'s> {
+        let (mut meanings, mut misses) = (Vec::new(), Vec::new());
+        for &branch in branches {
+            match self.fit(branch, value) {
+                Ok(same) if same == value => return Ok(value),
+                Ok(mended) => meanings.push(mended),
+                Err(faults) => misses.push(faults),
+            }
+        }
+        meanings.dedup();
+        match meanings[..] {
+            [] => Err(fault::nearest(misses, value)),
+            [only] => Ok(only),
+            _ => Err(Fault::one(value, Want::OneMeaning)),
+        }
+    }
+
+    fn fit_list(&mut self, shape: &'s Shape, list: Id, items: &[Id]) -> Fit<'s> {
+        let count = items.len() as u64;
+        let too_few = shape.min_items.filter(|&least| count < least).map(Want::MinItems);
+        let too_many = shape.max_items.filter(|&most| count > most).map(Want::MaxItems);
+        let repeats = shape.unique_items && items.iter().collect::<HashSet<_>>().len() < items.len();
+        if let Some(want) = too_few.or(too_many).or(repeats.then_some(Want::UniqueItems)) {
+            return Err(Fault::one(list, want));
+        }
+        let (mut mended, mut faults) = (Vec::with_capacity(items.len()), Vec::new());
+        for (index, &item) in items.iter().enumerate() {
+            let part = shape.first_items.get(index).copied().or(shape.other_items);
+            match part.map_or(Ok(item), |part| self.member(part, item)) {
+                Ok(item) => mended.push(item),
+                Err(inner) if fault::gather(&mut faults, Step::Item(index), &inner) => break,
+                Err(_) => {}
+            }
+        }
+        if faults.is_empty() { Ok(self.values.add(Node::List(mended.into()))) } else { Err(faults) }
+    }
+
+    fn fit_object(&mut self, shape: &'s Shape, object: Id, fields: &[(Id, Id)]) -> Fit<'s> {
+        let (mut mended, mut faults) = (Vec::with_capacity(fields.len()), Vec::new());
+        let mut missing: Vec<_> = shape.required.iter().collect();
+        for &(key, value) in fields {
+            let name = self.values.string(key).unwrap_or_default();
+            missing.retain(|required| **required != name);
+            let declared = shape.properties.get(&*name).copied();
+            let is_optional = declared.is_some() && !shape.required.iter().any(|required| *required == name);
+            match self.fit_field(shape, declared, key, value) {
+                Ok(value) => mended.push((key, value)),
+                Err(_) if is_optional && self.values.type_of(value) == JsonType::Null => {}
+                Err(inner) if fault::gather(&mut faults, Step::Field(key), &inner) => return Err(faults),
+                Err(_) => {}
+            }
+        }
+        for name in missing {
+            fault::gather(&mut faults, Step::Missing(name), &Fault::one(object, Want::Present));
+        }
+        if faults.is_empty() { Ok(self.values.add(Node::Object(mended.into()))) } else { Err(faults) }
+    }
+
+    fn fit_field(&mut self, shape: &'s Shape, declared: Option<ShapeId>, key: Id, value: Id) -> Fit<'s> {
+        let Node::Scalar(key) = self.values.get(key).clone() else { return Ok(value) };
+        let matching = shape.patterns.iter().filter(|(pattern, _)| pattern.allows(&key)).map(|&(_, part)| part);
+        let mut parts = declared.into_iter().chain(matching).peekable();
+        match shape.other_properties.filter(|_| parts.peek().is_none()) {
+            Some(other) if self.shapes.get(other).types.is_some_and(|types| types.is_empty()) => {
+                Err(Fault::one(value, Want::KnownField(shape)))
+            }
+            Some(other) => self.member(other, value),
+            None => parts.try_fold(value, |value, part| self.member(part, value)),
+        }
+    }
+}

@@ -1,0 +1,166 @@
+use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::{Value, json};
+
+use super::Schema;
+use crate::{Code, bounds};
+
+fn check(schema: &Value, arguments: &str) -> Result<String, String> {
+    let checked = Schema::compile(schema).unwrap().check(Some(arguments.parse().unwrap()));
+    checked.map(|json| json.to_string()).map_err(|error| {
+        assert_eq!(error.code, Code::InvalidArguments);
+        error.message
+    })
+}
+
+/// Checks `value` as the required field `x`.
+fn field(schema: Value, value: &str) -> Result<String, String> {
+    let schema = json!({"type": "object", "required": ["x"], "properties": {"x": schema}});
+    check(&schema, &format!(r#"{{"x":{value}}}"#)).map(|text| text[5..text.len() - 1].to_owned())
+}
+
+#[test]
+fn a_string_is_read_as_the_json_that_is_wanted() {
+    for (schema, given, mended) in [
+        (json!({"type": "object"}), r#""{\"to\": \"ann@example.test\"}""#, r#"{"to":"ann@example.test"}"#),
+        (json!({"type": "array", "items": {"type": "integer"}}), r#""[1, \"2\"]""#, "[1,2]"),
+        (json!({"type": "integer"}), r#""123456789012345678901234567890""#, "123456789012345678901234567890"),
+        (json!({"type": "number"}), r#""0.10000000000000000001""#, "0.10000000000000000001"),
+        (json!({"type": "boolean"}), r#""false""#, "false"),
+        (json!({"enum": [1, 2]}), r#""2""#, "2"),
+        (json!({"anyOf": [{"type": "string", "pattern": "^[a-z]+$"}, {"type": "integer"}]}), r#""5""#, "5"),
+        (json!({"allOf": [{"minimum": 1}, {"type": "integer"}]}), r#""5""#, "5"),
+        (json!({"prefixItems": [{"type": "string"}], "items": {"type": "number"}}), r#"["1","1.50"]"#, r#"["1",1.50]"#),
+        (json!({"patternProperties": {"^n": {"type": "integer"}}}), r#"{"n":"1","s":"1"}"#, r#"{"n":1,"s":"1"}"#),
+    ] {
+        assert_eq!(field(schema, given).as_deref(), Ok(mended));
+    }
+}
+
+#[test]
+fn what_cannot_be_mended_is_named() {
+    let integer = json!({"type": "integer", "maximum": 9});
+    let closed = json!({"properties": {"a": {}}, "additionalProperties": false});
+    for (schema, given, message) in [
+        (&integer, r#""5.5""#, r#"`/x` must be an integer, but got the string "5.5""#),
+        (&integer, r#""five""#, "`/x` must be an integer"),
+        (&integer, r#""""#, "`/x` must be an integer"),
+        (&integer, "null", "`/x` must be an integer, but got null"),
+        (&integer, r#""10""#, "`/x` must be at most 9, but got 10"),
+        (&integer, "1e999", "number out of range"),
+        (&json!({"type": "object"}), r#""{oops""#, r#"`/x` must be an object, but got the string "{oops", which is"#),
+        (&json!({"type": "string"}), "5", "`/x` must be a string, but got 5"),
+        (&json!({"maxLength": 2}), r#""12345""#, "`/x` must be at most 2 characters long"),
+        (&json!({"anyOf": [{"type": "integer"}, {"type": "null"}]}), "true", "`/x` must be an integer or null"),
+        (&closed, r#"{"b/c":1}"#, "`/x/b~1c` is not a known field (the fields are: a)"),
+        (&json!({"not": {"const": 1}}), "1", "`/x`: "),
+    ] {
+        let error = field(schema.clone(), given).unwrap_err();
+        assert!(error.contains(message), "{error}");
+    }
+}
+
+#[test]
+fn null_is_dropped_only_where_it_is_not_allowed() {
+    let schema = json!({"properties": {"cursor": {"type": "string"}, "owner": {"type": ["string", "null"]}}});
+    assert_eq!(check(&schema, r#"{"q":"x","cursor":null,"owner":null}"#).unwrap(), r#"{"q":"x","owner":null}"#);
+}
+
+#[test]
+fn empty_arguments_are_an_empty_object() {
+    for empty in [r#""""#, r#"" ""#, "null", "[]", r#""{}""#] {
+        assert_eq!(check(&json!({"type": "object"}), empty).unwrap(), "{}");
+        assert_eq!(check(&json!({}), empty).unwrap(), "{}");
+        assert_eq!(check(&json!({"required": ["city"]}), empty).unwrap_err(), "`/city` is required but missing");
+    }
+    assert_eq!(check(&json!({}), "5").unwrap_err(), "the arguments must be an object, but got 5");
+}
+
+#[test]
+fn a_union_is_mended_only_if_one_meaning_is_left() {
+    let pair = |a, b| json!({"properties": {"a": {"type": a}, "b": {"type": b}}});
+    let either = json!({"oneOf": [pair("integer", "string"), pair("string", "integer")]});
+    assert!(field(either.clone(), r#"{"a":"1","b":"2"}"#).unwrap_err().contains("exactly one"));
+    assert_eq!(field(either, r#"{"a":"1","b":"two"}"#).unwrap(), r#"{"a":1,"b":"two"}"#);
+}
+
+#[test]
+fn a_recursive_union_is_mended_and_explained_at_any_depth() {
+    let branch = |op| {
+        let fields = json!({"of": {"items": {"$ref": "#/$defs/Node"}}, "op": {"const": op}, "n": {"type": "integer"}});
+        json!({"type": "object", "properties": fields, "not": {"required": ["banned"]}})
+    };
+    let schema = json!({"$ref": "#/$defs/Node", "$defs": {"Node": {"oneOf": [branch("and"), branch("or")]}}});
+    let nest = |leaf| format!(r#"{}{{"op":"or",{leaf}}}{}"#, r#"{"of":["#.repeat(45), r#"],"op":"or"}"#.repeat(45));
+    assert_eq!(check(&schema, &nest(r#""n":"5""#)).unwrap(), nest(r#""n":5"#));
+    let message = format!("`{}/n` must be an integer, but got true", "/of/0".repeat(45));
+    assert_eq!(check(&schema, &nest(r#""n":true"#)).unwrap_err(), message);
+    assert!(check(&schema, &nest(r#""banned":1"#)).is_err());
+}
+
+#[test]
+fn references_resolve_as_their_draft_says_and_are_never_fetched() {
+    let anchored = json!({"properties": {"n": {"$ref": "#n"}}, "$defs": {"a": {"$anchor": "n", "type": "integer"}}});
+    assert_eq!(check(&anchored, r#"{"n":"1"}"#).unwrap(), r#"{"n":1}"#);
+    let old = json!({
+        "$schema": "http://json-schema.org/draft-07/schema#", "$id": "urn:example:old", "definitions": {"any": {}},
+        "properties": {"s": {"$ref": "#/definitions/any", "type": "integer"}, "n": {"type": "integer"}},
+    });
+    assert_eq!(check(&old, r#"{"s":"1","n":"1"}"#).unwrap(), r#"{"s":"1","n":1}"#);
+    let upstream = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    upstream.set_nonblocking(true).unwrap();
+    assert!(Schema::compile(&json!({"$ref": format!("http://{}/schema", upstream.local_addr().unwrap())})).is_err());
+    assert!(upstream.accept().is_err());
+}
+
+#[test]
+fn messages_and_nesting_are_bounded() {
+    let many = json!(vec!["é".repeat(500); 1000]).to_string();
+    assert!(field(json!({"items": {"type": "integer"}}), &many).unwrap_err().len() < 2000);
+    let lists = json!({"type": ["array", "object"], "items": {"$ref": "#"}, "properties": {"x": {"$ref": "#"}}});
+    let wrap = |inner: String| format!("{}{inner}{}", "[".repeat(90), "]".repeat(90));
+    let smuggled = (0..10).fold(wrap(String::new()), |inner, _| wrap(json!(inner).to_string()));
+    let error = check(&lists, &smuggled).unwrap_err();
+    assert!(error.len() <= bounds::MESSAGE_BYTES, "{error}");
+}
+
+/// A schema, a value that is valid under it, and that value as a careless model sends it.
+fn cases() -> impl Strategy<Value = (Value, Value, Value)> {
+    let leaf = prop_oneof![
+        any::<i64>().prop_map(|n| (json!({"type": "integer"}), json!(n), json!(n.to_string()))),
+        any::<bool>().prop_map(|flag| (json!({"type": "boolean"}), json!(flag), json!(flag.to_string()))),
+        "[0-9\\[\\]\"é]{0,3}".prop_map(|text| (json!({"type": ["string", "integer"]}), json!(text), json!(text))),
+    ];
+    leaf.prop_recursive(5, 24, 2, |inner| {
+        (inner.clone(), inner, 0..5, any::<bool>()).prop_map(|(a, b, form, as_text)| {
+            let (schema, clean, sloppy) = match form {
+                0 => return (json!({"anyOf": [{"const": "other"}, a.0]}), a.1, a.2),
+                1 => return (json!({"allOf": [{}, a.0]}), a.1, a.2),
+                2 => (json!({"type": "array", "prefixItems": [a.0, b.0]}), json!([a.1, b.1]), json!([a.2, b.2])),
+                _ => (
+                    json!({"type": "object", "properties": {"a": a.0, "b": b.0, "unset": {"type": "string"}}}),
+                    json!({"a": a.1, "b": b.1}),
+                    json!({"a": a.2, "unset": null, "b": b.2}),
+                ),
+            };
+            (schema, clean, if as_text { json!(sloppy.to_string()) } else { sloppy })
+        })
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn slips_are_undone_and_valid_values_kept((schema, clean, sloppy) in cases()) {
+        prop_assert_eq!(field(schema.clone(), &clean.to_string()), Ok(clean.to_string()));
+        prop_assert_eq!(field(schema, &sloppy.to_string()), Ok(clean.to_string()));
+    }
+
+    #[test]
+    fn whatever_is_let_through_is_valid((schema, ..) in cases(), (_, _, stranger) in cases()) {
+        match field(schema.clone(), &stranger.to_string()) {
+            Ok(mended) => prop_assert!(jsonschema::is_valid(&schema, &mended.parse().unwrap())),
+            Err(message) => prop_assert!(!jsonschema::is_valid(&schema, &stranger) && message.starts_with("`/x")),
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! The last good tools of each entry of the folder, and who holds each slug.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    fs, io,
+    panic::AssertUnwindSafe,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use futures::FutureExt;
+use tokio::{sync::Notify, task::JoinSet};
+use toolfleet_protocol::{Problem, Slug, Timestamp};
+use toolfleet_worker::{Tool, Toolset, builtin_tools};
+
+use super::{Folder, Report};
+use crate::{
+    manifest,
+    toolkit::{self, Loaded, Ready, Reload, Sources, is_script},
+};
+
+pub struct Entries {
+    folder: Folder,
+    entries: BTreeMap<String, Entry>,
+    /// Entries load side by side, so that a slow one holds up no other.
+    loading: JoinSet<(String, Loaded)>,
+    /// The entry that each slug belongs to. It keeps the slug against a later claimant.
+    owners: HashMap<Slug, String>,
+    builtin: Vec<Slug>,
+    /// What is wrong with the folder itself.
+    problem: Option<Problem>,
+    wake: Arc<Notify>,
+}
+
+#[derive(Default)]
+struct Entry {
+    tools: Vec<Arc<Ready>>,
+    problems: Vec<Problem>,
+    sources: Sources,
+    /// `None` before the first load.
+    reload: Option<Reload>,
+    is_loading: bool,
+}
+
+impl Entries {
+    pub fn new(folder: Folder) -> Self {
+        let builtin = builtin_tools().iter().map(|tool| tool.definition().slug.clone()).collect();
+        let (entries, loading, owners, problem, wake) = Default::default();
+        Self { folder, entries, loading, owners, builtin, problem, wake }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.folder.path
+    }
+
+    /// Notified when it is worth calling [`Self::refresh`].
+    pub fn wake(&self) -> Arc<Notify> {
+        self.wake.clone()
+    }
+
+    pub fn sources(&self) -> Vec<PathBuf> {
+        let of_entry = |(name, entry): (_, &Entry)| entry.sources.paths().into_iter().chain([self.root().join(name)]);
+        self.entries.iter().flat_map(of_entry).chain([self.root().join(manifest::FILE)]).collect()
+    }
+
+    /// Drops the entries that are gone, and starts to load those that are new or changed.
+    pub fn refresh(&mut self) {
+        let problem = |source: &str, message: String| Some(Problem { source: source.into(), line: None, message });
+        let names = match list(self.root()) {
+            Ok(names) => names,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => BTreeSet::new(),
+            Err(error) => return self.problem = problem(".", format!("cannot read the tools folder: {error}")),
+        };
+        self.problem =
+            problem(manifest::FILE, "a toolkit needs a folder of its own: move this to NAME/toolkit.toml".into())
+                .filter(|_| self.root().join(manifest::FILE).exists());
+        self.entries.retain(|name, _| names.contains(name));
+        for name in names {
+            let entry = self.entries.entry(name.clone()).or_default();
+            if entry.is_loading
+                || !(entry.reload.as_ref().is_none_or(Reload::is_requested) || entry.sources.have_changed())
+            {
+                continue;
+            }
+            entry.is_loading = true;
+            let reload = entry.reload.insert(Reload::new(self.wake.clone())).clone();
+            self.loading.spawn(load(self.folder.clone(), name, reload));
+        }
+    }
+
+    pub async fn finish_loading(&mut self) {
+        while self.finish_one().await {}
+    }
+
+    /// Takes in the next entry that loads. False if none is loading.
+    pub async fn finish_one(&mut self) -> bool {
+        let Some(Ok((name, loaded))) = self.loading.join_next().await else { return false };
+        if let Some(entry) = self.entries.get_mut(&name) {
+            entry.update(loaded);
+        }
+        true
+    }
+
+    pub fn report(&mut self) -> Report {
+        let mut problems: Vec<_> =
+            self.entries.values().flat_map(|entry| &entry.problems).chain(&self.problem).cloned().collect();
+        let mut claims: Vec<_> =
+            self.entries.iter().flat_map(|(name, entry)| entry.tools.iter().map(move |tool| (name, tool))).collect();
+        claims.sort_by_key(|(name, tool)| self.owners.get(&tool.definition().slug) != Some(name));
+        let mut held: BTreeMap<&Slug, (&String, &Arc<Ready>)> = BTreeMap::new();
+        for (name, tool) in claims {
+            let slug = &tool.definition().slug;
+            let builtin = self.builtin.contains(slug).then_some("a built-in tool");
+            if let Some(holder) = builtin.or(held.get(slug).map(|(_, holder)| holder.source.as_str())) {
+                let message = format!("the slug `{slug}` is taken by {holder}");
+                problems.push(Problem { source: tool.source.clone(), line: tool.draft.place.1, message });
+            } else {
+                held.insert(slug, (name, tool));
+            }
+        }
+        problems.sort();
+        problems.dedup();
+        self.owners = held.iter().map(|(slug, (name, _))| ((*slug).clone(), (*name).clone())).collect();
+        let undeclared = held.iter().filter(|(_, (_, tool))| !tool.draft.effect_declared);
+        let tools = held.values().map(|(_, tool)| Arc::clone(tool) as Arc<dyn Tool>).collect();
+        Report {
+            toolset: Toolset { tools, problems },
+            undeclared_effects: undeclared.map(|(slug, _)| (*slug).clone()).collect(),
+        }
+    }
+}
+
+impl Entry {
+    fn update(&mut self, Loaded { tools, broken, sources }: Loaded) {
+        let mut old: HashMap<_, _> = self.tools.drain(..).map(|tool| (tool.definition().slug.clone(), tool)).collect();
+        for mut tool in tools {
+            // A file that is moved back into place has an old date, but is a deliberate edit all the same.
+            if let Some(old) = old.remove(&tool.definition().slug) {
+                tool.edited_at =
+                    if old.definition() == tool.definition() { old.edited_at } else { Some(Timestamp::now()) };
+            }
+            self.tools.push(Arc::new(tool));
+        }
+        let is_broken = |slug: &Slug| broken.iter().any(|broken| broken.slug.as_ref().is_none_or(|own| own == slug));
+        self.tools.extend(old.into_iter().filter(|(slug, _)| is_broken(slug)).map(|(_, last_good)| last_good));
+        self.problems = broken.into_iter().map(|broken| broken.problem).collect();
+        (self.sources, self.is_loading) = (sources, false);
+    }
+}
+
+async fn load(folder: Folder, name: String, reload: Reload) -> (String, Loaded) {
+    let loaded = AssertUnwindSafe(toolkit::load(folder.path, name.clone(), folder.only, reload)).catch_unwind().await;
+    let loaded = loaded.unwrap_or_else(|_| {
+        let problem = Problem { source: name.clone(), line: None, message: "loading it crashed: see the log".into() };
+        Loaded { tools: Vec::new(), broken: vec![problem.into()], sources: Sources::default() }
+    });
+    (name, loaded)
+}
+
+fn list(root: &Path) -> io::Result<BTreeSet<String>> {
+    let paths = fs::read_dir(root)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    Ok(paths.iter().filter(|path| is_entry(path)).filter_map(|path| Some(path.file_name()?.to_str()?.into())).collect())
+}
+
+/// Whether something at the top of the tools folder may hold tools.
+pub fn is_entry(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let ignored = name.starts_with(['.', '_']) || matches!(&*name, "node_modules" | "venv" | "lost+found");
+    !ignored && (path.is_dir() || is_script(path) && path.is_file())
+}

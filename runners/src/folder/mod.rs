@@ -1,0 +1,114 @@
+//! The tools folder: loads it, and keeps it loaded.
+
+mod entries;
+mod watcher;
+
+#[cfg(test)]
+mod tests;
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+use toolfleet_protocol::Slug;
+use toolfleet_worker::Toolset;
+
+use crate::toolkit::Only;
+use entries::Entries;
+
+/// Lets a save or a copy finish, and gathers its events into one reload.
+const QUIET: Duration = Duration::from_millis(100);
+/// The longest that a stream of changes puts off a reload, in periods of [`QUIET`].
+const MOST_PERIODS: usize = 20;
+/// How long the first set of tools waits for a slow entry, such as a server that hangs. It joins when it is ready.
+const FIRST_LOAD: Duration = Duration::from_secs(10);
+/// How soon to try again when the system refuses to watch.
+const RETRY: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub struct Folder {
+    path: PathBuf,
+    only: Only,
+}
+
+/// What `toolfleet tools check` shows.
+pub struct Report {
+    pub toolset: Toolset,
+    /// Imported tools that are taken to be `write` because nobody declared their effect.
+    pub undeclared_effects: Vec<Slug>,
+}
+
+impl Folder {
+    /// The tools under `path` whose slug passes `only`. A missing folder has none.
+    pub fn new(path: impl Into<PathBuf>, only: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        let path = path.into();
+        Self { path: std::path::absolute(&path).unwrap_or(path), only: Arc::new(only) }
+    }
+
+    pub async fn load(&self) -> Toolset {
+        self.check().await.toolset
+    }
+
+    pub async fn check(&self) -> Report {
+        let mut entries = Entries::new(self.clone());
+        entries.refresh();
+        entries.finish_loading().await;
+        entries.report()
+    }
+
+    /// The tools now and after every change, until the last receiver is dropped.
+    pub async fn watch(&self) -> watch::Receiver<Toolset> {
+        let mut entries = Entries::new(self.clone());
+        entries.refresh();
+        let _ = timeout(FIRST_LOAD, entries.finish_loading()).await;
+        let (sender, receiver) = watch::channel(entries.report().toolset);
+        tokio::spawn(async move {
+            tokio::select! {
+                () = follow(entries, &sender) => {}
+                () = sender.closed() => {}
+            }
+        });
+        receiver
+    }
+}
+
+async fn follow(mut entries: Entries, sender: &watch::Sender<Toolset>) {
+    let wake = entries.wake();
+    let mut warned = false;
+    loop {
+        // Watching comes before looking, so that no change falls between the two.
+        let (root, sources, woken) = (entries.root().to_owned(), entries.sources(), wake.clone());
+        let watching = tokio::task::spawn_blocking(move || watcher::watch(&root, &sources, woken)).await;
+        let Ok(watching) = watching else { return };
+        if let Err(error) = &watching
+            && !std::mem::replace(&mut warned, true)
+        {
+            tracing::warn!(%error, "cannot watch the tools folder, so changes take up to {RETRY:?} to show");
+        }
+        entries.refresh();
+        let toolset = entries.report().toolset;
+        sender.send_if_modified(|old| {
+            let same = old.problems == toolset.problems
+                && old
+                    .tools
+                    .iter()
+                    .map(|tool| Arc::as_ptr(tool).cast::<()>())
+                    .eq(toolset.tools.iter().map(|tool| Arc::as_ptr(tool).cast::<()>()));
+            *old = toolset;
+            !same
+        });
+        tokio::select! {
+            () = wake.notified() => {
+                for _ in 0..MOST_PERIODS {
+                    if timeout(QUIET, wake.notified()).await.is_err() {
+                        break;
+                    }
+                }
+            }
+            true = entries.finish_one() => drop(timeout(QUIET, entries.finish_loading()).await),
+            () = sleep(RETRY), if watching.is_err() => {}
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The template of a URL, in which no value can change the host or leave its place.
+
+use percent_encoding::percent_decode_str;
+use toolfleet_protocol::Failure;
+use url::Url;
+
+use crate::{
+    template::{self, Compiler, EMPTY_IN_URL, Place, Scope, Template},
+    toolkit::Environment,
+};
+
+pub struct Address {
+    /// The start of the URL, which is fixed when the tool is loaded.
+    base: Url,
+    rest: Template,
+}
+
+impl Address {
+    pub fn compile(source: &str, env: &Environment, compiler: &mut Compiler) -> Result<Self, String> {
+        let (base, rest) = source.trim().split_at(end_of_host(source.trim()));
+        let base = template::fill(base, env).map_err(|error| match error.contains("not known here") {
+            true => "the host of `http.url` is fixed: only `env` may appear before its first `/`".into(),
+            false => error,
+        })?;
+        Ok(Self { base: parse_url(&base)?, rest: compiler.compile(rest, Place::Url)? })
+    }
+
+    pub fn origin(&self) -> String {
+        self.base.origin().ascii_serialization()
+    }
+
+    pub fn render(&self, scope: &Scope) -> Result<Url, Failure> {
+        join(&self.base, &self.rest.render(scope)?.unwrap_or_default())
+    }
+}
+
+/// The error does not quote the text, which may be a secret.
+pub fn parse_url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| "the address must be a URL that starts with http:// or https:// and a host".into())
+}
+
+/// Adds a path and query, whose values are escaped already, to `base`.
+pub fn join(base: &Url, rest: &str) -> Result<Url, Failure> {
+    let rest = rest.split('#').next().unwrap_or_default();
+    let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+    for segment in path.split('/').filter(|segment| !segment.is_empty()) {
+        let segment = segment.replace(EMPTY_IN_URL, "");
+        if segment.is_empty() {
+            return Err(Failure::rejected("a value that goes into the URL's path is empty or missing"));
+        }
+        // Some servers decode `%2F`, or drop what follows `;`, before they resolve dots.
+        let decoded = percent_decode_str(&segment).decode_utf8_lossy();
+        if decoded == "." || decoded.split(['/', '\\']).any(|part| part.split(';').next() == Some("..")) {
+            return Err(Failure::rejected("a value that goes into the URL's path cannot be `.` or climb with `..`"));
+        }
+    }
+    let mut url = base.clone();
+    if !path.is_empty() {
+        url.set_path(&format!("{}{}", base.path().trim_end_matches('/'), path.replace(EMPTY_IN_URL, "")));
+    }
+    add_query(&mut url, &query.replace(EMPTY_IN_URL, ""));
+    Ok(url)
+}
+
+pub fn add_query(url: &mut Url, query: &str) {
+    if !query.is_empty() {
+        url.set_query(Some(&url.query().map_or_else(|| query.into(), |old| format!("{old}&{query}"))));
+    }
+}
+
+/// Where the first `/` or `?` after the scheme is, outside placeholders.
+fn end_of_host(source: &str) -> usize {
+    let mut at = 0;
+    while let Some(rest) = source.get(at..).filter(|rest| !rest.is_empty()) {
+        at += match rest.as_bytes() {
+            [b'{', b'{', ..] => rest.find("}}").map_or(rest.len(), |end| end + 2),
+            [b':', b'/', b'/', ..] => 3,
+            [b'/' | b'?' | b'#', ..] | [b'{', b'%', ..] => break,
+            _ => rest.ceil_char_boundary(1),
+        };
+    }
+    at
+}

@@ -1,0 +1,172 @@
+//! Decides what an answer means: by HTTP's rules, and by those that the manifest adds.
+
+use std::time::Duration;
+
+use minijinja::Value;
+use reqwest::Response;
+use serde::{Deserialize, Serialize};
+use toolfleet_protocol::{Failure, FailureKind, Json, arguments::Schema};
+use toolfleet_worker::Run;
+
+use super::{
+    Request, Settings,
+    client::{Journey, host},
+    response, status,
+};
+use crate::{
+    manifest::{Mistake, interpret},
+    payload,
+    template::{self, Compiler, Place, Scope, Shape, Template},
+};
+
+/// One of `http.errors`: an answer that means something else than its status says.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ErrorRule {
+    /// An expression, such as `response.body.ok == false`.
+    when: String,
+    kind: Option<Kind>,
+    message: Option<String>,
+    #[serde(default, with = "humantime_serde")]
+    retry_after: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Kind {
+    Rejected,
+    Failed,
+    Transient,
+    Throttled,
+    NotConnected,
+}
+
+struct Rule {
+    applies: Template,
+    kind: Option<FailureKind>,
+    message: Option<Template>,
+    retry_after: Option<Duration>,
+}
+
+/// By default it knows only HTTP's rules.
+#[derive(Default)]
+pub struct Interpreter {
+    success: Vec<u16>,
+    rules: Vec<Rule>,
+    expect: Option<Schema>,
+    result: Option<Shape>,
+}
+
+impl Interpreter {
+    pub fn compile(settings: &Settings, compiler: &mut Compiler) -> Result<Self, Mistake> {
+        let rules = settings.errors.iter().map(|rule| interpret(rule, |rule| rule.compile(compiler)));
+        Ok(Self {
+            success: settings.success.clone().unwrap_or_default(),
+            rules: rules.collect::<Result<_, _>>()?,
+            expect: settings.expect.as_ref().map(|schema| interpret(schema, Schema::compile)).transpose()?,
+            result: settings
+                .result
+                .as_ref()
+                .map(|result| interpret(result, |result| compiler.shape(result, Place::Text)))
+                .transpose()?,
+        })
+    }
+
+    /// Sends `request`, and gives the call's result.
+    pub async fn exchange(&self, request: Request, scope: &Scope, run: &Run) -> Result<Json, Failure> {
+        let mut journey = Journey::default();
+        let outcome = match request.send(run, &mut journey).await {
+            Ok(response) => {
+                let spent = status::quota_spent_for(response.headers());
+                let outcome = self.read(response, scope, run).await;
+                let pause = outcome.as_ref().err().and_then(|failure| failure.retry_after).or(spent);
+                if let Some(pause) = pause.filter(|_| !journey.left_origin) {
+                    run.pause_upstream(pause);
+                }
+                outcome
+            }
+            Err(failure) => Err(failure),
+        };
+        outcome.map_err(|failure| if journey.redirected { after_effect(failure) } else { failure })
+    }
+
+    async fn read(&self, mut response: Response, scope: &Scope, run: &Run) -> Result<Json, Failure> {
+        let succeeded = response.status().is_success() || self.success.contains(&response.status().as_u16());
+        let is_passed_on = self.result.is_none() && self.expect.is_none() && self.rules.is_empty();
+        let body = match succeeded {
+            true => response::read(&mut response, is_passed_on.then_some(run)).await?,
+            false => response::read_error(&mut response).await,
+        };
+        if succeeded && is_passed_on {
+            return Ok(body);
+        }
+        let scope = scope.with_response(describe(&response, &body));
+        let rule =
+            self.rules.iter().find(|rule| rule.applies.render(&scope).is_ok_and(|text| text.as_deref() == Some("yes")));
+        if !succeeded || rule.is_some() {
+            let failure = failure(&response, body);
+            return Err(match rule {
+                Some(rule) => rule.amend(failure, &scope),
+                None => failure,
+            });
+        }
+        if let Some(Err(error)) = self.expect.as_ref().map(|schema| schema.check(Some(body.clone()))) {
+            let message =
+                format!("the answer of {} is not of the expected form: {}", host(response.url()), error.message);
+            return Err(Failure::failed(message));
+        }
+        match &self.result {
+            Some(result) => Ok(result.render(&scope).map_err(after_effect)?.unwrap_or_else(Json::null)),
+            None => Ok(body),
+        }
+    }
+}
+
+impl ErrorRule {
+    fn compile(&self, compiler: &mut Compiler) -> Result<Rule, String> {
+        let kind = self.kind.map(|kind| match kind {
+            Kind::Rejected => FailureKind::Rejected,
+            Kind::Failed => FailureKind::Failed,
+            Kind::Transient => FailureKind::Transient,
+            Kind::Throttled => FailureKind::Throttled,
+            Kind::NotConnected => FailureKind::NotConnected,
+        });
+        let applies = compiler.compile(&format!("{{% if {} %}}yes{{% endif %}}", self.when), Place::Text)?;
+        let message = self.message.as_ref().map(|message| compiler.compile(message, Place::Text)).transpose()?;
+        Ok(Rule { applies, kind, message, retry_after: self.retry_after })
+    }
+}
+
+impl Rule {
+    fn amend(&self, failure: Failure, scope: &Scope) -> Failure {
+        let kind = self.kind.unwrap_or(failure.kind);
+        let message = self.message.as_ref().and_then(|message| message.render(scope).ok()?);
+        let retry_after = failure.retry_after.or(self.retry_after).filter(|_| kind.may_pass());
+        Failure { kind, message: message.unwrap_or(failure.message), data: failure.data, retry_after }
+    }
+}
+
+fn failure(response: &Response, body: Json) -> Failure {
+    let said = payload::plain(body.as_raw()).unwrap_or_default();
+    let (kind, wait) = status::classify(response.status(), response.headers(), &said);
+    let separator = if said.trim().is_empty() { "" } else { ": " };
+    let message = format!("{} answered {}{separator}{}", host(response.url()), response.status(), said.trim());
+    Failure { kind, message, data: Some(body).filter(|body| body.as_str() != "null"), retry_after: wait }
+}
+
+/// What templates see as `response`.
+fn describe(response: &Response, body: &Json) -> Value {
+    let headers = response.headers().iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
+    let (status, body) = (response.status().as_u16().into(), template::from_json(body.as_raw()));
+    Value::from_pairs([("status", status), ("headers", Value::from_pairs(headers)), ("body", body)])
+}
+
+/// The same failure, once a server may have acted on the request.
+fn after_effect(failure: Failure) -> Failure {
+    let kind = match failure.kind {
+        kind if kind.may_have_had_effect() => kind,
+        kind if kind.may_pass() => FailureKind::Transient,
+        _ => FailureKind::Failed,
+    };
+    Failure { kind, ..failure }
+}

@@ -1,0 +1,166 @@
+//! Sends a request, and follows its redirects without giving away a credential.
+
+use std::{error::Error, sync::LazyLock, time::Duration};
+
+use bytes::Bytes;
+use reqwest::{
+    Client, ClientBuilder, Method, Response,
+    header::{self, HeaderMap, HeaderName, HeaderValue},
+};
+use toolfleet_protocol::{Failure, FailureKind};
+use toolfleet_worker::Run;
+use url::Url;
+
+const MOST_REDIRECTS: usize = 10;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Under the 5 s after which many servers hang up. A write sent just as they do has an unknown outcome.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+
+/// The pooled client for `url`. It follows no redirect and repeats no request.
+pub fn client(url: &Url) -> Result<&'static Client, Failure> {
+    // Reading the system's certificates takes a while, so it waits for the first URL that needs them.
+    static SECURE: LazyLock<reqwest::Result<Client>> = LazyLock::new(|| builder().build());
+    static PLAIN: LazyLock<reqwest::Result<Client>> = LazyLock::new(|| builder().tls_certs_only([]).build());
+    let client = if url.scheme() == "https" { &SECURE } else { &PLAIN };
+    client.as_ref().map_err(|error| Failure::rejected(format!("cannot set up HTTP: {}", root_cause(error))))
+}
+
+fn builder() -> ClientBuilder {
+    // An error means that a provider is installed already.
+    #[allow(deprecated, reason = "it lacks only post-quantum key exchange")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    Client::builder()
+        .user_agent(concat!("toolfleet/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .retry(reqwest::retry::never())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .pool_idle_timeout(IDLE_TIMEOUT)
+}
+
+#[derive(Clone)]
+pub struct Request {
+    pub method: Method,
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub body: Option<Bytes>,
+}
+
+/// How far a request has come.
+#[derive(Default)]
+pub struct Journey {
+    /// A server has answered with a redirect, and may have acted before it did.
+    pub redirected: bool,
+    pub left_origin: bool,
+}
+
+impl Request {
+    pub fn new(method: Method, url: Url) -> Self {
+        Self { method, url, headers: HeaderMap::new(), body: None }
+    }
+
+    /// Adds parameters that are escaped already.
+    pub fn add_query(&mut self, query: &str) {
+        super::address::add_query(&mut self.url, query);
+    }
+
+    pub fn add_header(&mut self, name: &str, value: &str) -> Result<(), Failure> {
+        let header = name.parse::<HeaderName>().ok().zip(HeaderValue::from_bytes(value.as_bytes()).ok());
+        let refusal =
+            || Failure::rejected(format!("the header `{name}` cannot hold a line break or control character"));
+        let (name, value) = header.ok_or_else(refusal)?;
+        self.headers.try_append(name, value).map(drop).map_err(|_| Failure::rejected("there are too many headers"))
+    }
+
+    /// Gives the answer at the end of the redirects.
+    pub(super) async fn send(mut self, run: &Run, journey: &mut Journey) -> Result<Response, Failure> {
+        if let Some(trace) = &run.context().trace {
+            for (name, value) in [("traceparent", Some(&trace.traceparent)), ("tracestate", trace.tracestate.as_ref())]
+            {
+                if let Some(value) = value.and_then(|value| value.parse().ok()) {
+                    self.headers.entry(name).or_insert(value);
+                }
+            }
+        }
+        for _ in 0..=MOST_REDIRECTS {
+            let response = self.send_once().await?;
+            let location = response.headers().get(header::LOCATION).and_then(|to| str::from_utf8(to.as_bytes()).ok());
+            let (status @ (301..=303 | 307 | 308), Some(location)) = (response.status().as_u16(), location) else {
+                return Ok(response);
+            };
+            journey.redirected = true;
+            self.redirect(status, location, run, journey)?;
+        }
+        Err(Failure::failed(format!("{} redirected more than {MOST_REDIRECTS} times", host(&self.url))))
+    }
+
+    async fn send_once(&self) -> Result<Response, Failure> {
+        let mut request =
+            client(&self.url)?.request(self.method.clone(), self.url.clone()).headers(self.headers.clone());
+        request = match &self.body {
+            Some(body) => request.body(body.clone()),
+            // Some servers refuse a write that states no length.
+            None if matches!(self.method, Method::POST | Method::PUT | Method::PATCH) => {
+                request.header(header::CONTENT_LENGTH, 0)
+            }
+            None => request,
+        };
+        request.send().await.map_err(|error| {
+            let (host, cause) = (host(&self.url), root_cause(&error));
+            if error.is_builder() {
+                Failure::rejected(format!("cannot make the request to {host}: {cause}"))
+            } else if error.is_connect() {
+                Failure::new(FailureKind::Unreachable, format!("cannot connect to {host}: {cause}"))
+            } else {
+                Failure::new(FailureKind::Lost, format!("{host} gave no answer: {cause}"))
+            }
+        })
+    }
+
+    /// Becomes the request that follows a redirect.
+    fn redirect(&mut self, status: u16, location: &str, run: &Run, journey: &mut Journey) -> Result<(), Failure> {
+        let from = host(&self.url);
+        let refuse = |why: &str| {
+            Err(Failure::failed(format!("{from} answered {status}, a redirect that is not followed: {why}")))
+        };
+        let next = self.url.join(location).ok();
+        let Some(next) = next.filter(|next| next.scheme() == "https" || next.scheme() == self.url.scheme()) else {
+            return refuse("its address is invalid or less secure");
+        };
+        if status == 303 && self.method != Method::HEAD || status == 302 && self.method == Method::POST {
+            (self.method, self.body) = (Method::GET, None);
+            self.headers.remove(header::CONTENT_TYPE);
+        } else if status < 303 && !self.method.is_safe() {
+            // Sending it again could repeat the write, and a GET in its place would report one that never happened.
+            return refuse("the tool's URL has moved");
+        }
+        if next.origin() != self.url.origin() {
+            let token = run.context().connection.as_ref().map(|connection| connection.token.expose());
+            let address = percent_encoding::percent_decode_str(next.as_str()).decode_utf8_lossy();
+            let keys = self.url.query_pairs().filter(|(name, _)| crate::toolkit::names_a_secret(name));
+            let mut credentials = keys.map(|(_, key)| key).chain(token.map(Into::into));
+            if self.body.is_some()
+                || !self.method.is_safe()
+                || credentials.any(|key| !key.is_empty() && address.contains(&*key))
+            {
+                return refuse(&format!("it would send the request's content or credential to {}", host(&next)));
+            }
+            // Any header of the tool's may be a credential.
+            self.headers =
+                self.headers.get_all(header::ACCEPT).iter().map(|value| (header::ACCEPT, value.clone())).collect();
+            journey.left_origin = true;
+        }
+        self.url = next;
+        Ok(())
+    }
+}
+
+/// Names a server in an error. The rest of a URL may be a secret.
+pub fn host(url: &Url) -> String {
+    url[url::Position::BeforeHost..url::Position::AfterPort].to_owned()
+}
+
+/// The innermost cause, which unlike reqwest's own message says what happened and does not quote the URL.
+pub fn root_cause(error: &reqwest::Error) -> String {
+    let causes = std::iter::successors(error.source(), |cause| (*cause).source());
+    causes.last().map_or_else(|| "the request failed".into(), ToString::to_string)
+}

@@ -1,0 +1,226 @@
+//! Tools that make one HTTP request, described by templates.
+
+mod address;
+mod answer;
+mod client;
+mod response;
+mod status;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use reqwest::{
+    Method,
+    header::{CONTENT_TYPE, HeaderName, HeaderValue},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use toml::Spanned;
+use toolfleet_protocol::{ConnectionNeed, Definition, Failure, Json};
+use toolfleet_worker::Run;
+
+pub use address::parse_url;
+pub use client::Request;
+
+use crate::{
+    manifest::{Mistake, interpret},
+    payload,
+    template::{self, Compiler, Place, Scope, Shape, Template},
+    toolkit::{Runner, Toolkit},
+};
+use address::Address;
+use answer::{ErrorRule, Interpreter};
+
+pub const FORM: &str = "application/x-www-form-urlencoded";
+
+/// The `http` table of a tool.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    method: Option<Spanned<String>>,
+    url: Option<Spanned<String>>,
+    query: Option<Spanned<Value>>,
+    headers: Option<Spanned<Map<String, Value>>>,
+    json: Option<Spanned<Value>>,
+    form: Option<Spanned<Value>>,
+    body: Option<Spanned<String>>,
+    /// Statuses besides 2xx that mean success.
+    success: Option<Vec<u16>>,
+    #[serde(default)]
+    errors: Vec<Spanned<ErrorRule>>,
+    /// A JSON Schema that a successful answer must fit.
+    expect: Option<Spanned<Value>>,
+    /// A template of the call's `data`.
+    result: Option<Spanned<Value>>,
+}
+
+struct HttpTool {
+    method: Method,
+    address: Address,
+    query: Vec<Shape>,
+    headers: Vec<Shape>,
+    body: Option<Body>,
+    interpreter: Interpreter,
+}
+
+enum Body {
+    Json(Shape),
+    Form(Shape),
+    Text(Template),
+}
+
+pub fn load(
+    toolkit: &Toolkit,
+    name: &Spanned<String>,
+    own: &Settings,
+    definition: &mut Definition,
+) -> Result<Arc<dyn Runner>, Mistake> {
+    let shared = toolkit.manifest.head.defaults.http.clone().unwrap_or_default();
+    let settings = own.clone().over(shared.clone());
+    let mut compiler = Compiler::new(&toolkit.env, template::REQUEST);
+
+    let url = settings.url.as_ref().ok_or_else(|| Mistake::at(name.span(), format!("`{name}` needs `http.url`")))?;
+    let address = interpret(url, |url| Address::compile(url, &toolkit.env, &mut compiler))?;
+    let (mut query, mut headers) = (Vec::new(), Vec::new());
+    for layer in [&shared, own] {
+        query.extend(
+            layer.query.as_ref().map(|query| interpret(query, |query| fields(query, &mut compiler))).transpose()?,
+        );
+        headers.extend(
+            layer
+                .headers
+                .as_ref()
+                .map(|table| interpret(table, |table| header_fields(table, &mut compiler)))
+                .transpose()?,
+        );
+    }
+    let body = match (&settings.json, &settings.form, &settings.body) {
+        (None, None, None) => None,
+        (Some(json), None, None) => Some(Body::Json(interpret(json, |json| compiler.shape(json, Place::Text))?)),
+        (None, Some(form), None) => Some(Body::Form(interpret(form, |form| fields(form, &mut compiler))?)),
+        (None, None, Some(text)) => {
+            Some(Body::Text(interpret(text, |text| compiler.compile(text, settings.body_place()?))?))
+        }
+        _ => return Err(Mistake::at(name.span(), "keep one of `http.json`, `http.form` and `http.body`")),
+    };
+    let method = match &settings.method {
+        Some(method) => interpret(method, |method| parse_method(method))?,
+        None if body.is_some() => Method::POST,
+        None => Method::GET,
+    };
+    definition.connection = compiler.uses_connection.then(ConnectionNeed::default);
+    compiler.names = template::RESPONSE;
+    let interpreter = Interpreter::compile(&settings, &mut compiler)?;
+    definition.upstream = Some(address.origin());
+    definition.implementation = toolkit.digest(Json::of(&(&shared, own)).as_str(), None::<&str>);
+    Ok(Arc::new(HttpTool { method, address, query, headers, body, interpreter }))
+}
+
+impl Settings {
+    fn over(self, shared: Self) -> Self {
+        let has_body = self.json.is_some() || self.form.is_some() || self.body.is_some();
+        let (json, form, body) =
+            if has_body { (self.json, self.form, self.body) } else { (shared.json, shared.form, shared.body) };
+        Self {
+            method: self.method.or(shared.method),
+            url: self.url.or(shared.url),
+            query: self.query.or(shared.query),
+            headers: self.headers.or(shared.headers),
+            json,
+            form,
+            body,
+            success: self.success.or(shared.success),
+            errors: [self.errors, shared.errors].concat(),
+            expect: self.expect.or(shared.expect),
+            result: self.result.or(shared.result),
+        }
+    }
+
+    fn body_place(&self) -> Result<Place, String> {
+        let mut headers = self.headers.iter().flat_map(Spanned::get_ref);
+        let media_type = headers.find(|(name, _)| name.eq_ignore_ascii_case("content-type"));
+        match media_type.map(|(_, value)| value.to_string().to_lowercase()).unwrap_or_default() {
+            text if text.contains("json") || text.contains(FORM) => {
+                Err("use `http.json` or `http.form`, which escape their values".into())
+            }
+            text if text.contains("xml") || text.contains("html") => Ok(Place::Xml),
+            _ => Ok(Place::Text),
+        }
+    }
+}
+
+fn parse_method(text: &str) -> Result<Method, String> {
+    let method = text.trim().to_uppercase();
+    let parsed = method.parse().ok().filter(|method| method != Method::CONNECT);
+    parsed.ok_or_else(|| format!("`{text}` is not an HTTP method"))
+}
+
+fn fields(source: &Value, compiler: &mut Compiler) -> Result<Shape, String> {
+    match compiler.shape(source, Place::Optional)? {
+        shape @ (Shape::Object(_) | Shape::Json(_)) if source.is_object() || source.is_string() => Ok(shape),
+        _ => Err("expected a table, or one placeholder such as \"{{ args }}\"".into()),
+    }
+}
+
+fn header_fields(table: &Map<String, Value>, compiler: &mut Compiler) -> Result<Shape, String> {
+    for (name, value) in table {
+        let header: HeaderName = name.parse().map_err(|_| format!("`{name}` is not the name of a header"))?;
+        if matches!(header.as_str(), "host" | "content-length" | "transfer-encoding")
+            && value.to_string().contains("args")
+        {
+            return Err(format!("an argument cannot set `{name}`"));
+        }
+    }
+    compiler.shape(&table.clone().into(), Place::Optional)
+}
+
+/// The names and values of a stack of tables, where a later table replaces what an earlier one gave a name.
+fn render_pairs(
+    layers: &[Shape],
+    scope: &Scope,
+    same: fn(&str, &str) -> bool,
+) -> Result<Vec<(String, String)>, Failure> {
+    let mut pairs: Vec<(String, String)> = Vec::new();
+    for layer in layers {
+        let more = layer.render(scope)?.map(|object| payload::pairs(object.as_raw())).unwrap_or_default();
+        pairs.retain(|(old, _)| !more.iter().any(|(new, _)| same(old, new)));
+        pairs.extend(more);
+    }
+    Ok(pairs)
+}
+
+pub fn encode_pairs(pairs: &[(String, String)]) -> String {
+    let escape = |text| percent_encoding::utf8_percent_encode(text, template::URL_ESCAPED);
+    pairs.iter().map(|(name, value)| format!("{}={}", escape(name), escape(value))).collect::<Vec<_>>().join("&")
+}
+
+impl HttpTool {
+    fn request(&self, scope: &Scope) -> Result<Request, Failure> {
+        let mut request = Request::new(self.method.clone(), self.address.render(scope)?);
+        request.add_query(&encode_pairs(&render_pairs(&self.query, scope, |one, other| one == other)?));
+        for (name, value) in render_pairs(&self.headers, scope, str::eq_ignore_ascii_case)? {
+            request.add_header(&name, &value)?;
+        }
+        let (media_type, body) = match &self.body {
+            None => return Ok(request),
+            Some(Body::Json(shape)) => ("application/json", shape.render(scope)?.map(|json| json.as_str().to_owned())),
+            Some(Body::Form(shape)) => {
+                (FORM, shape.render(scope)?.map(|form| encode_pairs(&payload::pairs(form.as_raw()))))
+            }
+            Some(Body::Text(template)) => ("text/plain; charset=utf-8", template.render(scope)?),
+        };
+        if let Some(body) = body {
+            request.headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(media_type));
+            request.body = Some(body.into());
+        }
+        Ok(request)
+    }
+}
+
+#[async_trait]
+impl Runner for HttpTool {
+    async fn run(&self, arguments: Json, run: Run) -> Result<Json, Failure> {
+        let scope = Scope::new(&arguments, &run);
+        self.interpreter.exchange(self.request(&scope)?, &scope, &run).await
+    }
+}

@@ -1,0 +1,94 @@
+//! What a template sees of a call.
+
+use std::sync::Arc;
+
+use minijinja::{Value, value::Object};
+use toolfleet_protocol::Json;
+use toolfleet_worker::{Context, Run};
+
+use super::from_json;
+
+pub const CALL_FIELDS: [&str; 10] = [
+    "id",
+    "idempotency_key",
+    "attempt",
+    "deadline",
+    "tenant",
+    "agent",
+    "agent_name",
+    "agent_avatar",
+    "user_id",
+    "session_id",
+];
+
+pub struct Scope(Value);
+
+impl Scope {
+    pub fn new(arguments: &Json, run: &Run) -> Self {
+        Self(Value::from_object(Names { args: from_json(arguments.as_raw()), run: run.clone(), response: None }))
+    }
+
+    pub fn empty() -> Self {
+        Self(Value::UNDEFINED)
+    }
+
+    pub fn with_response(&self, response: Value) -> Self {
+        let names = self.0.downcast_object_ref::<Names>().cloned();
+        Self(names.map_or(Value::UNDEFINED, |names| Value::from_object(Names { response: Some(response), ..names })))
+    }
+
+    /// The fields of `call` that have a value, as text.
+    pub fn call_fields(context: &Context) -> impl Iterator<Item = (&'static str, String)> {
+        CALL_FIELDS.into_iter().filter_map(|name| Some((name, call_field(context, name)?.to_string())))
+    }
+
+    pub(super) fn value(&self) -> Value {
+        self.0.clone()
+    }
+}
+
+/// Makes each value only when a template asks for it.
+#[derive(Clone)]
+struct Names {
+    args: Value,
+    run: Run,
+    response: Option<Value>,
+}
+
+impl std::fmt::Debug for Names {
+    fn fmt(&self, to: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        to.write_str("call")
+    }
+}
+
+impl Object for Names {
+    fn get_value(self: &Arc<Self>, name: &Value) -> Option<Value> {
+        let context = self.run.context();
+        match name.as_str()? {
+            "args" => Some(self.args.clone()),
+            "options" => Some(from_json(context.options.as_raw())),
+            "call" => Some(Value::from_pairs(
+                CALL_FIELDS.into_iter().filter_map(|name| Some((name, call_field(context, name)?))),
+            )),
+            "connection" => Some(Value::from_pairs([("token", context.connection.as_ref()?.token.expose())])),
+            "response" => self.response.clone(),
+            _ => None,
+        }
+    }
+}
+
+fn call_field(context: &Context, name: &str) -> Option<Value> {
+    Some(match name {
+        "id" => context.call_id.as_str().into(),
+        "idempotency_key" => context.idempotency_key.as_str().into(),
+        "attempt" => context.attempt.into(),
+        "deadline" => context.deadline.to_string().into(),
+        "tenant" => Value::from(&*context.tenant),
+        "agent" => context.agent.name.as_str().into(),
+        "agent_name" => context.agent.display_name.as_deref().unwrap_or(&context.agent.name).into(),
+        "agent_avatar" => context.agent.avatar.as_deref()?.into(),
+        "user_id" => context.user_id.as_deref()?.into(),
+        "session_id" => context.session_id.as_deref()?.into(),
+        _ => return None,
+    })
+}

@@ -1,0 +1,154 @@
+//! The variables that a toolkit may see, and which of them are secret.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use parking_lot::Mutex;
+use toolfleet_worker::Secret;
+
+use crate::{
+    dotenv::is_variable_name,
+    manifest::{Head, Mistake, interpret},
+};
+
+/// The fleet's own settings and keys, which no tool gets.
+const FLEET_PREFIX: &str = "TOOLFLEET_";
+
+#[derive(Default)]
+pub struct Environment {
+    process: BTreeMap<String, String>,
+    declared_secret: BTreeMap<String, bool>,
+    secrets: Mutex<BTreeSet<String>>,
+}
+
+impl Environment {
+    /// The toolkit's own `.env` file outranks the worker's variables.
+    pub fn new(head: &Head, file: Vec<(String, String)>) -> Result<Self, Mistake> {
+        let mut env = Self { declared_secret: head.secrets.clone(), ..Self::default() };
+        let inherited =
+            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let basic = |name: &str| matches!(name, "PATH" | "HOME" | "LANG" | "LANGUAGE") || name.starts_with("LC_");
+        env.process.extend(inherited.filter(|(name, _)| basic(name)));
+        for (name, value) in file.into_iter().filter(|(name, _)| !name.starts_with(FLEET_PREFIX)) {
+            env.note(&name, &value);
+            env.process.insert(name, value);
+        }
+        for entry in &head.env {
+            let (name, value) = interpret(entry, |entry| match entry.split_once('=') {
+                Some((name, default)) => Ok((name.to_owned(), env.get(name)?.unwrap_or_else(|| default.into()))),
+                None => Ok((entry.clone(), env.require(entry)?)),
+            })?;
+            env.process.insert(name, value);
+        }
+        Ok(env)
+    }
+
+    /// All the variables of the toolkit's processes.
+    pub fn process(&self) -> &BTreeMap<String, String> {
+        &self.process
+    }
+
+    /// A variable that the toolkit's files name, from its own or else the worker's. An empty one counts as unset.
+    pub fn get(&self, name: &str) -> Result<Option<String>, String> {
+        if name.starts_with(FLEET_PREFIX) {
+            return Err(format!("`{name}` is the fleet's own, and is not given to tools"));
+        } else if !is_variable_name(name) {
+            return Err(format!("`{name}` is not the name of a variable"));
+        }
+        if let Some(value) = self.process.get(name).filter(|value| !value.is_empty()) {
+            return Ok(Some(value.clone()));
+        }
+        Ok(std::env::var(name).ok().filter(|value| !value.is_empty()).inspect(|value| self.note(name, value)))
+    }
+
+    pub fn require(&self, name: &str) -> Result<String, String> {
+        let unset = || format!("`{name}` is not set: put it in the toolkit's .env file or the worker's environment");
+        self.get(name)?.ok_or_else(unset)
+    }
+
+    /// Has `value` removed from all that the toolkit's tools say.
+    pub fn keep_secret(&self, value: &str) {
+        self.secrets.lock().insert(value.to_owned());
+    }
+
+    pub fn make_public(&self, value: &str) {
+        self.secrets.lock().remove(value);
+    }
+
+    /// Removes the secrets from a load error, which may quote what a script printed.
+    pub fn mask(&self, text: &str) -> String {
+        let secrets = self.secrets.lock();
+        secrets
+            .iter()
+            .rev()
+            .filter(|secret| secret.len() >= 8)
+            .fold(text.into(), |text, secret| text.replace(secret, "[secret]"))
+    }
+
+    pub fn secrets(&self) -> Vec<Secret> {
+        self.secrets.lock().iter().map(|secret| Secret::new(secret)).collect()
+    }
+
+    /// Keeps a variable secret if it seems to be. Masking them all would garble output that holds a region or an address.
+    pub fn note(&self, name: &str, value: &str) {
+        let url = url::Url::parse(value).ok().filter(url::Url::has_host);
+        let guess = || match &url {
+            Some(url) => name.to_uppercase().contains("HOOK") || url.path().split('/').chain(url.query()).any(is_token),
+            None => !std::path::Path::new(value).exists() && (names_a_secret(name) || is_token(value)),
+        };
+        if self.declared_secret.get(name).copied().unwrap_or_else(guess) {
+            self.keep_secret(value);
+        }
+        if let Some(password) = url.as_ref().and_then(url::Url::password) {
+            self.keep_secret(password);
+            self.keep_secret(&percent_encoding::percent_decode_str(password).decode_utf8_lossy());
+        }
+    }
+}
+
+/// Whether a variable, header or parameter of this name usually holds a credential.
+pub fn names_a_secret(name: &str) -> bool {
+    let endings = ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "COOKIE", "HOOK"];
+    let words = ["AUTH", "AUTHORIZATION", "BEARER", "DSN", "JWT", "PASS", "PAT", "PWD", "SIGNATURE"];
+    name.to_uppercase()
+        .split(['_', '-', '.'])
+        .any(|word| words.contains(&word) || endings.iter().any(|ending| word.trim_end_matches('S').ends_with(ending)))
+}
+
+/// Whether text has the long run of mixed letters and digits that generated keys have.
+fn is_token(text: &str) -> bool {
+    let mixed = |run: &str| run.contains(char::is_numeric) && run.contains(char::is_alphabetic);
+    text.split(|character: char| !character.is_ascii_alphanumeric()).any(|run| run.len() >= 12 && mixed(run))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_secret_and_settings_are_not() {
+        let env = Environment {
+            declared_secret: [("ODD".into(), true), ("SORT_KEY".into(), false)].into(),
+            ..Default::default()
+        };
+        let plain = [
+            ("REGION", "eu-central-1"),
+            ("TOKEN_URL", "https://example.test/token"),
+            ("AUTHOR", "Ann Lee"),
+            ("SORT_KEY", "created_at"),
+        ];
+        plain.iter().for_each(|(name, value)| env.note(name, value));
+        assert_eq!(env.secrets(), []);
+        let secret = [
+            ("API_KEY", "open sesame"),
+            ("BILLING", "sk_4eC39HqLyjWDarj"),
+            ("SLACK_WEBHOOK_URL", "https://example.test/a"),
+            ("ODD", "anything"),
+        ];
+        for (name, value) in secret {
+            env.note(name, value);
+            assert!(env.secrets().contains(&Secret::new(value)), "{name}");
+        }
+        env.note("DATABASE", "postgres://app:hunter%402@db.example.test/app");
+        assert!(env.secrets().contains(&Secret::new("hunter@2")));
+    }
+}

@@ -1,0 +1,110 @@
+//! What a toolkit was loaded from, so that a change can be noticed.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use toolfleet_protocol::Timestamp;
+
+#[derive(Default)]
+pub struct Sources {
+    /// `None` for a file that was looked for and was not there.
+    files: Mutex<BTreeMap<PathBuf, Option<Stamp>>>,
+    listing: Mutex<Option<(PathBuf, Vec<PathBuf>)>>,
+}
+
+#[derive(PartialEq, Eq)]
+struct Stamp {
+    inode: u64,
+    size: u64,
+    modified: Timestamp,
+    /// Unlike `modified`, this also moves with `chmod` and `cp -p`.
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    fn of(path: &Path) -> Option<Self> {
+        let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+        let (modified, changed) = (file.modified().ok()?.into(), (file.ctime(), file.ctime_nsec()));
+        Some(Self { inode: file.ino(), size: file.len(), modified, changed })
+    }
+}
+
+impl Sources {
+    /// Call this before reading the file, so that an edit in between is not missed.
+    pub fn add(&self, path: &Path) {
+        self.files.lock().entry(path.to_owned()).or_insert_with(|| Stamp::of(path));
+    }
+
+    pub fn scripts_in(&self, dir: &Path) -> Vec<PathBuf> {
+        let scripts = list_scripts(dir);
+        *self.listing.lock() = Some((dir.to_owned(), scripts.clone()));
+        scripts
+    }
+
+    pub fn have_changed(&self) -> bool {
+        self.files.lock().iter().any(|(path, stamp)| Stamp::of(path) != *stamp)
+            || self.listing.lock().as_ref().is_some_and(|(dir, scripts)| list_scripts(dir) != *scripts)
+    }
+
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.files.lock().keys().cloned().collect()
+    }
+
+    /// Leaves out `.env`, which a deployment writes anew beside old code.
+    pub fn edited_at(&self) -> Option<Timestamp> {
+        let files = self.files.lock();
+        files
+            .iter()
+            .filter(|(path, _)| !path.ends_with(".env"))
+            .filter_map(|(_, stamp)| Some(stamp.as_ref()?.modified))
+            .max()
+    }
+}
+
+fn list_scripts(dir: &Path) -> Vec<PathBuf> {
+    let files = fs::read_dir(dir).into_iter().flatten().flatten().map(|file| file.path());
+    let mut scripts: Vec<_> = files.filter(|path| is_script(path) && path.is_file()).collect();
+    scripts.sort();
+    scripts
+}
+
+/// Whether a file of this name may hold tools written for an agent framework.
+pub fn is_script(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    !name.starts_with(['_', '.'])
+        && !name.ends_with(".d.ts")
+        && [".py", ".ts", ".js", ".mjs"].iter().any(|extension| name.ends_with(extension))
+}
+
+/// Asks for one toolkit to be loaded again.
+#[derive(Clone)]
+pub struct Reload {
+    requested: Arc<AtomicBool>,
+    wake: Arc<Notify>,
+}
+
+impl Reload {
+    pub fn new(wake: Arc<Notify>) -> Self {
+        Self { requested: Arc::default(), wake }
+    }
+
+    #[allow(dead_code, reason = "used by MCP servers")]
+    pub fn request(&self) {
+        self.requested.store(true, Ordering::Release);
+        self.wake.notify_one();
+    }
+
+    pub fn is_requested(&self) -> bool {
+        self.requested.load(Ordering::Acquire)
+    }
+}

@@ -10,6 +10,8 @@ mod http;
 mod manifest;
 mod payload;
 mod process;
+#[allow(dead_code, reason = "for imported tools")]
+mod slug;
 mod template;
 mod text;
 mod toolkit;

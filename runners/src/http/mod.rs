@@ -20,7 +20,8 @@ use toolfleet_protocol::{ConnectionNeed, Definition, Failure, Json};
 use toolfleet_worker::Run;
 
 pub use address::parse_url;
-pub use client::Request;
+#[allow(unused_imports, reason = "for imported tools")]
+pub use client::{Request, client};
 
 use crate::{
     manifest::{Mistake, interpret},
@@ -114,6 +115,12 @@ pub fn load(
     definition.upstream = Some(address.origin());
     definition.implementation = toolkit.digest(Json::of(&(&shared, own)).as_str(), None::<&str>);
     Ok(Arc::new(HttpTool { method, address, query, headers, body, interpreter }))
+}
+
+/// Sends a request as an `http` tool would, and gives its `data` or its failure.
+#[allow(dead_code, reason = "for imported tools")]
+pub async fn send(request: Request, run: &Run) -> Result<Json, Failure> {
+    Interpreter::default().exchange(request, &Scope::empty(), run).await
 }
 
 impl Settings {

@@ -1,1 +1,17 @@
-//! The queue, call logs and shared state, on NATS.
+//! All that knows NATS: the queue, each call's log, the catalog and shared state.
+//!
+//! The log decides and the queue only delivers: every append is conditional on the one before it.
+
+mod calls;
+mod error;
+mod nats;
+mod state;
+mod upkeep;
+
+pub use calls::{
+    CallFilter, Delivery, Doorbell, Entry, Follower, Head, Lane, LanePull, Listing, Live, Record, Shard, Signal, Topic,
+};
+pub use error::{Error, Result};
+pub use nats::{Body, Bus, Settings};
+pub use state::{CacheSlot, Listed, Mirror, Presence, Store, Table, Versioned, token};
+pub use upkeep::{LaneLoad, Room, Survey, Sweeper};

@@ -74,6 +74,8 @@ pub enum Interruption {
     Cancelled,
     Abandoned,
     Deadline,
+    /// A limit will hold the call back until after its deadline.
+    NoTurnInTime,
     ToolRemoved,
 }
 
@@ -86,10 +88,11 @@ impl Interruption {
             Self::Abandoned => (Code::Cancelled, "the call was cancelled because its caller hung up"),
             Self::Deadline if running => (Code::Timeout, "the call's deadline passed while it ran"),
             Self::Deadline => (Code::Timeout, "the call's deadline passed while it waited for its turn"),
+            Self::NoTurnInTime => (Code::Timeout, "a limit holds the call back until after its deadline"),
             Self::ToolRemoved => (Code::ToolChanged, "the tool was removed"),
         };
         // A `write` is only ever queued again when its attempt certainly had no effect.
-        ending(code, message, running && effect == Effect::Write, self == Self::Deadline)
+        ending(code, message, running && effect == Effect::Write, code == Code::Timeout)
     }
 }
 

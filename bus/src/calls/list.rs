@@ -1,0 +1,133 @@
+//! Going through stored calls. Streams read only forwards, so "newest first" steps back a window at a time.
+
+use std::collections::BTreeMap;
+
+use futures::{Stream, TryStreamExt, future::try_join_all, stream};
+use toolfleet_protocol::{Envelope, Slug, Tenant};
+
+use super::{Entry, Shard};
+use crate::{Bus, Error, LaneLoad, Result};
+
+/// The most entries that one step back may bring.
+const WINDOW_ENTRIES: usize = 256;
+
+/// What the subjects of calls can be searched by.
+#[derive(Debug, Clone, Default)]
+pub struct CallFilter {
+    pub tool: Option<Slug>,
+    pub tenant: Option<Tenant>,
+}
+
+/// The stored calls that match a filter, newest first.
+pub struct Listing {
+    bus: Bus,
+    shards: Vec<Backwards>,
+}
+
+struct Backwards {
+    shard: Shard,
+    filter: String,
+    first_sequence: u64,
+    /// Everything from this sequence on has been read.
+    read_down_to: u64,
+    window: u64,
+    /// Oldest first.
+    unlisted: Vec<(u64, Envelope)>,
+}
+
+impl Bus {
+    /// Starts at the newest call, or where [`Listing::cursor`] left off. Gives `None` for a cursor that is not one.
+    pub async fn list(&self, filter: &CallFilter, cursor: Option<&str>) -> Result<Option<Listing>> {
+        let Some(resume) = cursor.map_or(Some(None), |cursor| parse_cursor(cursor).map(Some)) else { return Ok(None) };
+        let survey = self.fresh_survey().await?;
+        let holds_tool =
+            |shard: &Shard| filter.tool.as_ref().is_none_or(|tool| Shard::for_tool(shard.class, tool) == *shard);
+        let backwards = |shard: Shard| {
+            let stored = &survey.shards[&shard].stream;
+            let start = resume.as_ref().map_or(u64::MAX, |resume| resume.get(&shard).copied().unwrap_or(0));
+            Backwards {
+                shard,
+                filter: shard.entries(filter.tool.as_deref(), filter.tenant.as_deref()),
+                first_sequence: stored.first_seq,
+                read_down_to: if stored.messages == 0 { 0 } else { start.min(stored.last_seq + 1) },
+                window: WINDOW_ENTRIES as u64,
+                unlisted: Vec::new(),
+            }
+        };
+        Ok(Some(Listing { bus: self.clone(), shards: Shard::all().filter(holds_tool).map(backwards).collect() }))
+    }
+
+    /// The entries of a lane from its oldest unfinished call on. Some of the later ones may have finished.
+    pub fn open_entries(&self, load: &LaneLoad) -> impl Stream<Item = Result<Entry>> + use<> {
+        self.entries_from(load.lane.shard(), load.lane.entries(), load.acknowledged_to + 1)
+    }
+
+    pub(crate) fn entries_from(
+        &self,
+        shard: Shard,
+        filter: String,
+        from: u64,
+    ) -> impl Stream<Item = Result<Entry>> + use<> {
+        let bus = self.clone();
+        let pages = stream::try_unfold(from, move |from| {
+            let (bus, filter) = (bus.clone(), filter.clone());
+            async move {
+                let page = bus.page(&shard.stream(), &filter, from, WINDOW_ENTRIES).await?;
+                let next = page.last().map(|last| last.sequence + 1);
+                let entries = page.into_iter().map(|stored| Entry::read(stored.sequence, &stored.payload));
+                Ok::<_, Error>(next.map(|next| (stream::iter(entries), next)))
+            }
+        });
+        pages.try_flatten()
+    }
+}
+
+impl Listing {
+    pub async fn next(&mut self) -> Result<Option<Envelope>> {
+        try_join_all(self.shards.iter_mut().map(|shard| shard.refill(&self.bus))).await?;
+        let newest = self.shards.iter_mut().max_by_key(|shard| shard.unlisted.last().map(|(_, call)| call.accepted_at));
+        Ok(newest.and_then(|shard| shard.unlisted.pop()).map(|(_, envelope)| envelope))
+    }
+
+    /// Where a later listing can go on, or `None` if nothing is left.
+    pub fn cursor(&self) -> Option<String> {
+        let position = |backwards: &Backwards| {
+            let below = backwards.unlisted.last().map_or(backwards.read_down_to, |(sequence, _)| sequence + 1);
+            let index = Shard::all().position(|shard| shard == backwards.shard)?;
+            (below > backwards.first_sequence).then(|| format!("{index}-{below:x}"))
+        };
+        Some(self.shards.iter().filter_map(position).collect::<Vec<_>>().join(".")).filter(|cursor| !cursor.is_empty())
+    }
+}
+
+fn parse_cursor(cursor: &str) -> Option<BTreeMap<Shard, u64>> {
+    let position = |text: &str| {
+        let (index, below) = text.split_once('-')?;
+        Some((Shard::all().nth(index.parse().ok()?)?, u64::from_str_radix(below, 16).ok()?))
+    };
+    cursor.split('.').map(position).collect()
+}
+
+impl Backwards {
+    async fn refill(&mut self, bus: &Bus) -> Result<()> {
+        while self.unlisted.is_empty() && self.read_down_to > self.first_sequence {
+            let from = self.read_down_to.saturating_sub(self.window).max(self.first_sequence);
+            let mut entries = std::pin::pin!(bus.entries_from(self.shard, self.filter.clone(), from));
+            while self.unlisted.len() <= WINDOW_ENTRIES
+                && let Some(entry) = entries.try_next().await?.filter(|entry| entry.sequence < self.read_down_to)
+            {
+                self.unlisted.push((entry.sequence, entry.envelope));
+            }
+            if self.unlisted.len() > WINDOW_ENTRIES {
+                self.unlisted.clear();
+                self.window /= 2;
+                continue;
+            }
+            self.read_down_to = from;
+            if self.unlisted.len() < WINDOW_ENTRIES / 4 {
+                self.window = self.window.saturating_mul(4);
+            }
+        }
+        Ok(())
+    }
+}

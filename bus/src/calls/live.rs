@@ -1,0 +1,129 @@
+//! Records as they are stored, passed on by NATS at most once. A reader that misses one goes to the log.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
+
+use async_nats::Subscriber;
+use futures::StreamExt;
+use parking_lot::Mutex;
+use tokio::{sync::Notify, task::JoinHandle};
+use toolfleet_protocol::{CallId, Route};
+
+use super::{Record, subjects};
+use crate::{Bus, Error, Result, nats::Stored};
+
+/// A reader further behind than this loses the oldest records, so that it holds up nobody and little memory.
+const MAILBOX_BYTES: usize = 256 * 1024;
+const MAILBOX_RECORDS: usize = 64;
+
+type Mailboxes = Mutex<HashMap<CallId, Arc<Mailbox>>>;
+
+/// One gateway's ear: a single subscription for all the calls whose ids carry its route.
+pub struct Live {
+    bus: Bus,
+    route: Route,
+    mailboxes: Arc<Mailboxes>,
+    router: JoinHandle<()>,
+}
+
+pub struct Listener {
+    mailbox: Arc<Mailbox>,
+    source: Source,
+}
+
+enum Source {
+    Route(Arc<Mailboxes>, CallId),
+    Subscription(JoinHandle<()>),
+}
+
+#[derive(Default)]
+struct Mailbox {
+    records: Mutex<VecDeque<Record>>,
+    arrived: Notify,
+}
+
+impl Live {
+    pub async fn new(bus: Bus) -> Result<Self> {
+        let (route, mailboxes) = (Route::random(), Arc::<Mailboxes>::default());
+        let messages = bus.client.subscribe(subjects::live_route(route)).await.map_err(Error::unavailable)?;
+        let known = mailboxes.clone();
+        let router = sort(messages, move |id| known.lock().get(&id).cloned());
+        Ok(Self { bus, route, mailboxes, router })
+    }
+
+    pub fn route(&self) -> Route {
+        self.route
+    }
+
+    pub(crate) fn bus(&self) -> &Bus {
+        &self.bus
+    }
+
+    pub(crate) async fn listen(&self, id: CallId) -> Result<Listener> {
+        let mailbox = Arc::<Mailbox>::default();
+        let routed = id.parts()[1] == self.route.as_str()
+            && Arc::ptr_eq(self.mailboxes.lock().entry(id).or_insert_with(|| mailbox.clone()), &mailbox);
+        if routed {
+            return Ok(Listener { mailbox, source: Source::Route(self.mailboxes.clone(), id) });
+        }
+        let messages =
+            Box::pin(self.bus.client.subscribe(subjects::live_call(id))).await.map_err(Error::unavailable)?;
+        let only = mailbox.clone();
+        Ok(Listener { mailbox, source: Source::Subscription(sort(messages, move |_| Some(only.clone()))) })
+    }
+}
+
+fn sort(
+    mut messages: Subscriber,
+    mailbox_of: impl Fn(CallId) -> Option<Arc<Mailbox>> + Send + 'static,
+) -> JoinHandle<()> {
+    tokio::spawn(async move {
+        while let Some(message) = messages.next().await {
+            if let Some(mailbox) = subjects::call_of_live(&message.subject).and_then(&mailbox_of)
+                && let Ok(record) = Stored::relayed(message).and_then(|stored| Record::read(&stored))
+            {
+                mailbox.put(record);
+            }
+        }
+    })
+}
+
+impl Mailbox {
+    fn put(&self, record: Record) {
+        let mut records = self.records.lock();
+        let held: usize = records.iter().map(|record| record.events.held_bytes()).sum();
+        if held > MAILBOX_BYTES || records.len() == MAILBOX_RECORDS {
+            records.clear();
+        }
+        records.push_back(record);
+        self.arrived.notify_one();
+    }
+}
+
+impl Listener {
+    pub async fn next(&self) -> Record {
+        loop {
+            if let Some(record) = self.mailbox.records.lock().pop_front() {
+                return record;
+            }
+            self.mailbox.arrived.notified().await;
+        }
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        match &self.source {
+            Source::Route(mailboxes, id) => drop(mailboxes.lock().remove(id)),
+            Source::Subscription(task) => task.abort(),
+        }
+    }
+}
+
+impl Drop for Live {
+    fn drop(&mut self) {
+        self.router.abort();
+    }
+}

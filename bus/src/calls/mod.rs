@@ -1,0 +1,18 @@
+//! Calls. The first message of a call is both its queue entry and its `accepted` event; the rest is its log.
+
+mod follow;
+mod list;
+mod live;
+mod log;
+mod queue;
+mod signals;
+mod subjects;
+
+pub use follow::Follower;
+pub use list::{CallFilter, Listing};
+pub use live::Live;
+pub use log::{Entry, Head, Record};
+pub use queue::{Delivery, LanePull};
+pub use signals::{Doorbell, Signal, Topic};
+pub(crate) use subjects::CallSubjects;
+pub use subjects::{Lane, Shard};

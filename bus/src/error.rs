@@ -1,0 +1,54 @@
+use toolfleet_protocol::{CallError, Code};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// Nothing was written.
+    #[error("NATS is unavailable: {0}")]
+    Unavailable(String),
+    /// A request went out and no answer came, so it may have been carried out.
+    #[error("NATS did not answer in time")]
+    Unconfirmed,
+    #[error("NATS has no room: {0}")]
+    Full(String),
+    /// A conditional write lost to another.
+    #[error("another write came first")]
+    Conflict,
+    /// What was asked for has been removed, or was lost with a server's memory.
+    #[error("it is no longer stored")]
+    Gone,
+    #[error("stored data is unreadable: {0}")]
+    Unreadable(String),
+    /// Trying again will not help: an operator has to change something.
+    #[error("{0}")]
+    Unsuitable(String),
+}
+
+impl Error {
+    pub(crate) fn unavailable(cause: impl ToString) -> Self {
+        Self::Unavailable(cause.to_string())
+    }
+
+    /// Whether the same request may work later.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Unavailable(_) | Self::Unconfirmed | Self::Full(_))
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Unreadable(error.to_string())
+    }
+}
+
+impl From<Error> for CallError {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Gone => Self::new(Code::Expired, "the call is no longer stored"),
+            Error::Full(_) => Self::new(Code::Overloaded, "the queue's storage is full; try again shortly"),
+            Error::Conflict => Self::new(Code::Conflict, "another change came first; try again").retryable(true),
+            other => Self::new(Code::Unavailable, other.to_string()),
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Connecting to NATS, and staying connected.
+
+use std::{
+    collections::HashMap,
+    fmt,
+    ops::Deref,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use async_nats::{ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{api::PATIENCE, group_commit::GroupCommit};
+use crate::{Error, Result, Shard, upkeep::Surveyor};
+
+/// How to reach NATS.
+#[derive(Clone, Default)]
+pub struct Settings {
+    /// Any servers of one cluster. A URL may hold `user:password@` or `token@`.
+    pub urls: Vec<String>,
+    pub credentials_file: Option<PathBuf>,
+    pub token: Option<String>,
+    /// A PEM file of the authorities to trust. Setting it requires TLS.
+    pub tls_ca: Option<PathBuf>,
+    /// PEM files of a client certificate and its key.
+    pub tls_identity: Option<(PathBuf, PathBuf)>,
+    /// Copies of each stream that this process creates. Unset: 3 in a cluster, and else 1.
+    pub replicas: Option<usize>,
+}
+
+/// A handle on the fleet's NATS. Clones share one connection.
+#[derive(Clone)]
+pub struct Bus {
+    shared: Arc<Shared>,
+    /// Ends the connection's own tasks with the last handle. Those tasks hold handles without it.
+    _owner: Option<Arc<DropGuard>>,
+}
+
+pub struct Shared {
+    pub(crate) client: async_nats::Client,
+    pub(crate) jetstream: async_nats::jetstream::Context,
+    pub(crate) replicas: Option<usize>,
+    pub(crate) group_commits: HashMap<Shard, GroupCommit>,
+    pub(crate) surveyor: Surveyor,
+    /// When NATS last refused a write for lack of room.
+    pub(crate) last_full: Mutex<Option<Instant>>,
+    link: watch::Receiver<Option<Instant>>,
+    closed: CancellationToken,
+}
+
+impl Bus {
+    /// Connects and creates what toolfleet needs. If NATS is not up yet, that goes on in the background.
+    pub async fn connect(settings: &Settings) -> Result<Self> {
+        let servers = settings.urls.iter().map(|url| url.trim().parse()).collect::<Result<Vec<ServerAddr>, _>>();
+        let servers = servers.map_err(|error| Error::Unsuitable(format!("a NATS URL is not valid: {error}")))?;
+        let (link_sender, link) = watch::channel(None);
+        let refused = |error| Error::Unsuitable(format!("cannot connect to NATS: {error}"));
+        let (client, reached) = match options(settings, &servers, link_sender.clone()).await?.connect(&servers).await {
+            Ok(client) => (client, true),
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ConnectErrorKind::Io | ConnectErrorKind::TimedOut | ConnectErrorKind::Dns
+                ) =>
+            {
+                tracing::warn!(%error, "waiting for NATS");
+                let options = options(settings, &servers, link_sender).await?.retry_on_initial_connect();
+                (options.connect(&servers).await.map_err(refused)?, false)
+            }
+            Err(error) => return Err(refused(error)),
+        };
+        let closed = CancellationToken::new();
+        let (commits, queues): (HashMap<_, _>, Vec<_>) = Shard::on_disk().map(GroupCommit::new).unzip();
+        let shared = Shared {
+            jetstream: async_nats::jetstream::new(client.clone()),
+            client,
+            replicas: settings.replicas,
+            group_commits: commits,
+            surveyor: Surveyor::default(),
+            last_full: Mutex::default(),
+            link,
+            closed: closed.clone(),
+        };
+        let bus = Self { shared: Arc::new(shared), _owner: Some(Arc::new(closed.drop_guard())) };
+        for queue in queues {
+            bus.spawn(|bus| queue.run(bus));
+        }
+        bus.spawn(Surveyor::run);
+        if reached && let Ok(Err(unsuitable)) = tokio::time::timeout(PATIENCE, bus.ready()).await {
+            return Err(unsuitable);
+        }
+        Ok(bus)
+    }
+
+    /// Runs a task for as long as anybody holds this bus.
+    pub(crate) fn spawn<F: Future<Output = ()> + Send + 'static>(&self, task: impl FnOnce(Bus) -> F) {
+        let task = task(Self { shared: self.shared.clone(), _owner: None });
+        tokio::spawn(self.closed.clone().run_until_cancelled_owned(task));
+    }
+
+    /// When the present connection was made; `None` while there is none. A change means that messages may be missed.
+    pub fn link(&self) -> watch::Receiver<Option<Instant>> {
+        let mut link = self.link.clone();
+        link.mark_unchanged();
+        link
+    }
+
+    pub fn connected_since(&self) -> Option<Instant> {
+        *self.link.borrow()
+    }
+
+    /// Waits until the server has all that was sent, so that the process may exit.
+    pub async fn flush(&self) {
+        let _ = self.request("$JS.API.INFO".into(), None, Default::default()).await;
+    }
+}
+
+impl Deref for Bus {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.shared
+    }
+}
+
+impl fmt::Debug for Bus {
+    fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
+        to.write_str("Bus")
+    }
+}
+
+async fn options(
+    settings: &Settings,
+    servers: &[ServerAddr],
+    link: watch::Sender<Option<Instant>>,
+) -> Result<ConnectOptions> {
+    let mut options = ConnectOptions::new()
+        .name("toolfleet")
+        .custom_inbox_prefix("_TF")
+        // Subjects are only ever built from checked names.
+        .skip_subject_validation(true)
+        // A silent link is noticed after about three of these.
+        .ping_interval(Duration::from_secs(2))
+        .connection_timeout(Duration::from_secs(2))
+        .reconnect_delay_callback(|attempt| Duration::from_millis(25 * attempt.saturating_sub(1).min(20) as u64))
+        .event_callback(move |event| {
+            match event {
+                Event::Connected => drop(link.send_replace(Some(Instant::now()))),
+                Event::Disconnected => {
+                    tracing::warn!("lost the connection to NATS");
+                    link.send_replace(None);
+                }
+                Event::ClientError(error) => tracing::debug!(%error, "cannot reach NATS"),
+                Event::ServerError(error) => tracing::warn!(%error, "NATS reported an error"),
+                _ => {}
+            }
+            std::future::ready(())
+        });
+    if let Some((user, password)) = servers.iter().find_map(|server| Some((server.username()?, server.password()))) {
+        let decoded = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+        options = match password {
+            Some(password) => options.user_and_password(decoded(user), decoded(password)),
+            None => options.token(decoded(user)),
+        };
+    }
+    if let Some(token) = &settings.token {
+        options = options.token(token.clone());
+    }
+    if let Some(path) = &settings.credentials_file {
+        let unreadable =
+            |error| Error::Unsuitable(format!("cannot use the NATS credentials {}: {error}", path.display()));
+        options = options.credentials_file(path).await.map_err(unreadable)?;
+    }
+    if let Some(path) = &settings.tls_ca {
+        options = options.add_root_certificates(path.clone()).require_tls(true);
+    }
+    if let Some((certificate, key)) = settings.tls_identity.clone() {
+        options = options.add_client_certificate(certificate, key).require_tls(true);
+    }
+    Ok(options)
+}

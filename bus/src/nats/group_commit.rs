@@ -1,0 +1,77 @@
+//! Lets writes that are ready together share one fsync, as an atomic batch.
+
+use async_nats::header;
+use futures::future::join_all;
+use tokio::sync::{mpsc, oneshot};
+
+use super::Write;
+use crate::{Bus, Error, Result, Shard};
+
+/// A batch has a fixed cost of several fsyncs, so fewer writes than this go singly.
+const SMALLEST_BATCH: usize = 8;
+const LARGEST_BATCH: usize = 256;
+
+type Queued = (Write, oneshot::Sender<Result<u64>>);
+
+pub struct GroupCommit(mpsc::Sender<Queued>);
+
+pub struct CommitQueue(mpsc::Receiver<Queued>);
+
+impl GroupCommit {
+    pub fn new(shard: Shard) -> ((Shard, Self), CommitQueue) {
+        let (sender, receiver) = mpsc::channel(4 * LARGEST_BATCH);
+        ((shard, Self(sender)), CommitQueue(receiver))
+    }
+
+    pub async fn store(&self, write: Write) -> Result<u64> {
+        let (reply, result) = oneshot::channel();
+        self.0.send((write, reply)).await.map_err(Error::unavailable)?;
+        result.await.unwrap_or(Err(Error::Unconfirmed))
+    }
+}
+
+impl CommitQueue {
+    pub async fn run(mut self, bus: Bus) {
+        let mut group = Vec::new();
+        while self.0.recv_many(&mut group, LARGEST_BATCH).await > 0 {
+            group.retain(|(_, reply)| !reply.is_closed());
+            let results = match group.len() {
+                ..SMALLEST_BATCH => singly(&bus, &group).await,
+                count => match together(&bus, &group).await {
+                    Ok(last) => (last + 1 - count as u64..=last).map(Ok).collect(),
+                    Err(Error::Unconfirmed) => vec![Err(Error::Unconfirmed); count],
+                    // One failed condition rejects the batch without saying which.
+                    Err(_) => singly(&bus, &group).await,
+                },
+            };
+            for ((_, reply), result) in group.drain(..).zip(results) {
+                let _ = reply.send(result);
+            }
+        }
+    }
+}
+
+async fn singly(bus: &Bus, group: &[Queued]) -> Vec<Result<u64>> {
+    join_all(group.iter().map(|(write, _)| bus.store(write))).await
+}
+
+/// Gives the sequence of the last write.
+async fn together(bus: &Bus, group: &[Queued]) -> Result<u64> {
+    bus.connected_since().ok_or_else(|| Error::unavailable("there is no connection"))?;
+    let batch = format!("{:x}", fastrand::u64(..));
+    let headers = |write: &Write, position: usize| {
+        let mut headers = write.headers();
+        headers.insert(header::NATS_BATCH_ID, batch.as_str());
+        headers.insert(header::NATS_BATCH_SEQUENCE, position.to_string());
+        headers
+    };
+    let ((last, _), others) = group.split_last().expect("a batch is not empty");
+    for (position, (write, _)) in (1..).zip(others) {
+        let sent =
+            bus.client.publish_with_headers(write.subject.clone(), headers(write, position), write.payload.clone());
+        sent.await.map_err(Error::unavailable)?;
+    }
+    let mut commit = headers(last, group.len());
+    commit.insert(header::NATS_BATCH_COMMIT, "1");
+    bus.store_with(last, commit).await
+}

@@ -1,0 +1,14 @@
+//! The connection, and JetStream in the few shapes that toolfleet needs.
+
+mod api;
+mod blob;
+mod connection;
+mod group_commit;
+mod read;
+mod streams;
+
+pub(crate) use api::{Stored, Write};
+pub use blob::Body;
+pub(crate) use blob::{BlobHome, frame, unframe};
+pub use connection::{Bus, Settings};
+pub(crate) use streams::blob_stream;

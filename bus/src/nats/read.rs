@@ -1,0 +1,104 @@
+//! Reading streams without consumers.
+
+use std::collections::BTreeMap;
+
+use async_nats::{StatusCode, Subject, header};
+use base64::prelude::*;
+use futures::StreamExt;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::api::{PATIENCE, Stored};
+use crate::{Bus, Error, Result};
+
+/// How much one page of a scan brings at most, beyond its first message.
+const PAGE_BYTES: usize = 4 << 20;
+
+impl Bus {
+    /// The last message that matches `filter`, from the stream's leader.
+    pub(crate) async fn last(&self, stream: &str, filter: &str) -> Result<Option<Stored>> {
+        self.ask_leader(stream, json!({ "last_by_subj": filter })).await
+    }
+
+    /// The first message at or after sequence `from` that matches `filter`, from the stream's leader.
+    pub(crate) async fn first(&self, stream: &str, filter: &str, from: u64) -> Result<Option<Stored>> {
+        self.ask_leader(stream, json!({ "next_by_subj": filter, "seq": from })).await
+    }
+
+    async fn ask_leader(&self, stream: &str, query: Value) -> Result<Option<Stored>> {
+        #[derive(Deserialize)]
+        struct Reply {
+            message: Message,
+        }
+        #[derive(Deserialize)]
+        struct Message {
+            subject: String,
+            seq: u64,
+            #[serde(default)]
+            data: String,
+        }
+        match self.api(format!("STREAM.MSG.GET.{stream}"), &query).await {
+            Ok(Reply { message: Message { subject, seq, data } }) => {
+                let payload = BASE64_STANDARD.decode(data).map_err(|error| Error::Unreadable(error.to_string()))?;
+                Ok(Some(Stored { subject, sequence: seq, payload: payload.into() }))
+            }
+            Err(Error::Gone) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Up to `count` matching messages from sequence `from` on; fewer if they are large, and none at the end.
+    ///
+    /// Any replica may answer, so the newest messages may be missing.
+    pub(crate) async fn page(&self, stream: &str, filter: &str, from: u64, count: usize) -> Result<Vec<Stored>> {
+        let query = json!({ "seq": from.max(1), "next_by_subj": filter, "batch": count, "max_bytes": PAGE_BYTES });
+        let inbox = Subject::from(self.client.new_inbox());
+        let mut page = Vec::new();
+        let read = async {
+            let mut replies = self.client.subscribe(inbox.clone()).await.map_err(Error::unavailable)?;
+            let request = format!("$JS.API.DIRECT.GET.{stream}");
+            self.client
+                .publish_with_reply(request, inbox, query.to_string().into())
+                .await
+                .map_err(Error::unavailable)?;
+            while let Some(reply) = replies.next().await {
+                match reply.status {
+                    None | Some(StatusCode::OK) => page.push(Stored::relayed(reply)?),
+                    Some(status) if status == StatusCode::NOT_FOUND || status.is_success() => return Ok(()),
+                    Some(status) => return Err(Error::Unavailable(format!("reading {stream} gave status {status}"))),
+                }
+            }
+            Err(Error::Unconfirmed)
+        };
+        tokio::time::timeout(PATIENCE, read).await.unwrap_or(Err(Error::Unconfirmed))?;
+        Ok(page)
+    }
+
+    /// The subjects in use that match `filter`; at most 100,000.
+    pub(crate) async fn subjects(&self, stream: &str, filter: &str) -> Result<Vec<String>> {
+        #[derive(Deserialize)]
+        struct Info {
+            state: State,
+        }
+        #[derive(Deserialize)]
+        struct State {
+            #[serde(default)]
+            subjects: BTreeMap<String, u64>,
+        }
+        let info: Info = self.api(format!("STREAM.INFO.{stream}"), &json!({ "subjects_filter": filter })).await?;
+        Ok(info.state.subjects.into_keys().collect())
+    }
+}
+
+impl Stored {
+    /// A stored message as a republish or a direct read passes it on.
+    pub fn relayed(message: async_nats::Message) -> Result<Self> {
+        let read = || {
+            let headers = message.headers.as_ref()?;
+            let sequence = headers.get_last(header::NATS_SEQUENCE)?.as_str().parse().ok()?;
+            Some((headers.get_last(header::NATS_SUBJECT)?.to_string(), sequence))
+        };
+        let (subject, sequence) = read().ok_or_else(|| Error::Unreadable("a relayed message has no origin".into()))?;
+        Ok(Self { subject, sequence, payload: message.payload })
+    }
+}

@@ -1,0 +1,83 @@
+//! The catalog of tools, which outlives workers, and the workers that serve it now.
+
+use std::{collections::BTreeMap, sync::OnceLock};
+
+use serde::{Deserialize, Serialize};
+use toolfleet_protocol::{Definition, Problem, Slug, Timestamp, Version, arguments::Schema};
+
+use super::{Store, Table};
+use crate::{Bus, Error, Result};
+
+/// How many replaced versions of a tool are remembered.
+const HISTORY: usize = 64;
+
+/// A tool in the catalog.
+#[derive(Serialize, Deserialize)]
+pub struct Listed {
+    pub definition: Definition,
+    pub version: Version,
+    pub listed_at: Timestamp,
+    /// Versions that this one replaced. A worker that still has one of them does not bring it back.
+    replaced: Vec<Version>,
+    #[serde(skip)]
+    schema: OnceLock<Result<Schema, String>>,
+}
+
+impl Listed {
+    /// Compiled on first use, so that a large catalog loads quickly.
+    pub fn schema(&self) -> Result<&Schema, &str> {
+        self.schema.get_or_init(|| Schema::compile(&self.definition.input_schema)).as_ref().map_err(String::as_str)
+    }
+}
+
+/// What a worker says of itself, every few seconds.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Presence {
+    pub id: String,
+    pub host: String,
+    pub started_at: Timestamp,
+    pub expires_at: Timestamp,
+    pub slots: usize,
+    pub running: usize,
+    pub draining: bool,
+    pub tools: BTreeMap<Slug, Version>,
+    pub problems: Vec<Problem>,
+}
+
+impl Bus {
+    /// Keyed by slug.
+    pub fn catalog(&self) -> Table<Listed> {
+        self.table(Store::Registry, "tools")
+    }
+
+    /// Keyed by worker id.
+    pub fn workers(&self) -> Table<Presence> {
+        self.table(Store::Presence, "workers")
+    }
+
+    /// Lists a tool, unless the catalog has moved on from this version since the tool was `edited_at`.
+    ///
+    /// Gives [`Error::Unsuitable`] if the slug belongs to another toolkit.
+    pub async fn register(&self, definition: &Definition, edited_at: Option<Timestamp>) -> Result<()> {
+        let version = definition.version();
+        let change = |listed: Option<Listed>| {
+            let mut replaced = Vec::new();
+            if let Some(listed) = listed {
+                let (slug, owner) = (&definition.slug, &listed.definition.toolkit);
+                if *owner != definition.toolkit {
+                    let advice = format!("rename the tool, or free the slug with `toolfleet tools remove {slug}`");
+                    return Err(Error::Unsuitable(format!("`{slug}` belongs to the toolkit `{owner}`: {advice}")));
+                }
+                if listed.version == version
+                    || (listed.replaced.contains(&version) && edited_at <= Some(listed.listed_at))
+                {
+                    return Ok(None);
+                }
+                replaced = [listed.version].into_iter().chain(listed.replaced).take(HISTORY).collect();
+            }
+            let (definition, version) = (definition.clone(), version.clone());
+            Ok(Some(Listed { definition, version, listed_at: Timestamp::now(), replaced, schema: OnceLock::new() }))
+        };
+        self.catalog().update(&definition.slug, change).await.map(drop)
+    }
+}

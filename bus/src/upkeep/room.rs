@@ -1,0 +1,84 @@
+//! How much may be stored: finished calls go early when room is short, and new calls are refused when it is out.
+
+use toolfleet_protocol::{Class, Tenant};
+
+use super::Survey;
+
+/// Bounds on what calls take in NATS. Each stored call also costs the server about 1 KB of memory.
+#[derive(Debug, Clone)]
+pub struct Room {
+    /// Unfinished calls of one tenant.
+    pub queued_per_tenant: u64,
+    /// Unfinished calls and live idempotency keys, of all tenants.
+    pub calls: u64,
+    /// Logs of durable calls, and all large arguments and results. Running calls may take more, so that they can end.
+    pub disk_bytes: u64,
+    /// Logs of quick calls.
+    pub memory_bytes: u64,
+    /// Finished durable calls without a key that stay readable.
+    pub keep_durable: u64,
+    /// Finished quick calls that stay readable.
+    pub keep_quick: u64,
+}
+
+impl Default for Room {
+    fn default() -> Self {
+        Self {
+            queued_per_tenant: 1_250_000,
+            calls: 5_000_000,
+            disk_bytes: 10 << 30,
+            memory_bytes: 512 << 20,
+            keep_durable: 250_000,
+            keep_quick: 25_000,
+        }
+    }
+}
+
+impl Room {
+    /// Names the bound that one more call would pass, given what was admitted since the survey.
+    pub fn shortage(&self, survey: &Survey, class: Class, tenant: &Tenant, calls: u64, bytes: u64) -> Option<String> {
+        let size = bytesize::ByteSize;
+        let stored = survey.unfinished() + survey.finished(Class::Keyed);
+        if survey.unfinished_of(tenant) + calls >= self.queued_per_tenant {
+            Some(format!("the tenant has reached its limit of {} unfinished calls", self.queued_per_tenant))
+        } else if class != Class::Quick && stored + calls >= self.calls {
+            Some(format!("the fleet has reached its limit of {} unfinished calls and idempotency keys", self.calls))
+        } else if class == Class::Quick && survey.log_bytes(class) + bytes >= self.memory_bytes {
+            Some(format!("quick calls have filled their limit of {} of memory", size(self.memory_bytes)))
+        } else if (class != Class::Quick || bytes > 0) && survey.disk_bytes() + bytes >= self.disk_bytes {
+            Some(format!("calls have filled their limit of {} of disk", size(self.disk_bytes)))
+        } else {
+            None
+        }
+    }
+
+    /// The share of a class's finished calls that should go early, from 0 to 1.
+    pub(super) fn excess(&self, survey: &Survey, class: Class) -> f64 {
+        match class {
+            Class::Quick => {
+                over(survey.finished(class), self.keep_quick).max(over(survey.log_bytes(class), self.memory_bytes / 8))
+            }
+            Class::Durable => {
+                over(survey.finished(class), self.keep_durable).max(self.disk_excess(survey, survey.log_bytes(class)))
+            }
+            Class::Keyed => 0.0,
+        }
+    }
+
+    /// The share of a class's large bodies that should go early, with their calls.
+    pub(super) fn blob_excess(&self, survey: &Survey, class: Class) -> f64 {
+        let bytes = survey.blob_bytes(class);
+        let own_share = if class == Class::Quick { self.disk_bytes / 8 } else { self.disk_bytes };
+        over(bytes, own_share).max(self.disk_excess(survey, bytes))
+    }
+
+    /// Half the disk is kept free for a backlog. What takes next to none of it is not worth removing.
+    fn disk_excess(&self, survey: &Survey, own_bytes: u64) -> f64 {
+        if own_bytes < survey.disk_bytes() / 16 { 0.0 } else { over(survey.disk_bytes(), self.disk_bytes / 2) }
+    }
+}
+
+/// The share to drop to get a tenth below `limit`, which spares a purge after every survey.
+fn over(amount: u64, limit: u64) -> f64 {
+    if amount <= limit { 0.0 } else { 1.0 - 0.9 * limit as f64 / amount as f64 }
+}

@@ -59,6 +59,21 @@ pub struct Trace {
     pub tracestate: Option<String>,
 }
 
+impl Trace {
+    /// Takes a caller's context if it is well formed, since it is passed on in headers and variables.
+    pub fn parse(traceparent: &str, tracestate: Option<&str>) -> Option<Self> {
+        let is_hex = |field: &str| field.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+        let fields: Vec<_> = traceparent.split('-').collect();
+        let well_formed =
+            fields.iter().map(|field| field.len()).eq([2, 32, 16, 2]) && fields.iter().all(|field| is_hex(field));
+        let is_printable = |state: &&str| state.len() <= 512 && state.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+        well_formed.then(|| Self {
+            traceparent: traceparent.into(),
+            tracestate: tracestate.filter(is_printable).map(Into::into),
+        })
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {

@@ -102,7 +102,7 @@ impl Event {
 const TYPE_PREFIX: &[u8] = br#"{"type":""#;
 
 fn kind_of(line: &[u8]) -> &str {
-    let rest = line.strip_prefix(TYPE_PREFIX).unwrap_or_default();
+    let rest = line.trim_ascii_start().strip_prefix(TYPE_PREFIX).unwrap_or_default();
     std::str::from_utf8(&rest[..memchr::memchr(b'"', rest).unwrap_or(0)]).unwrap_or_default()
 }
 

@@ -54,6 +54,10 @@ impl Json {
         self.0.get()
     }
 
+    pub fn into_string(self) -> String {
+        Box::<str>::from(self.0).into()
+    }
+
     pub fn as_raw(&self) -> &RawValue {
         &self.0
     }

@@ -56,6 +56,19 @@ impl Policy {
         Next::End(ending(code, &failure.message, uncertain, could_retry))
     }
 
+    /// Whether the first attempt may start before the log says so, which saves a write if it ends at once.
+    ///
+    /// A second delivery then cannot tell if it did start, so there must be an attempt to spare.
+    pub fn may_start_unannounced(self) -> bool {
+        self.effect == Effect::Read && self.max_attempts > 1
+    }
+
+    /// The ending for a call that its worker stopped in order to shut down, or `None` if it runs again.
+    pub fn after_shutdown(effect: Effect) -> Option<CallError> {
+        let message = "the worker's grace period ended while the call ran";
+        (effect == Effect::Write).then(|| ending(Code::OutcomeUnknown, message, true, false))
+    }
+
     /// The ending for a call whose worker vanished during attempt number `attempt`, or `None` if it runs again.
     pub fn after_lost_worker(self, attempt: u32) -> Option<CallError> {
         let message = format!("the worker was lost during attempt {attempt}");

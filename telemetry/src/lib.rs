@@ -1,1 +1,6 @@
-//! Logs, spans and metrics.
+//! Logging, and every span name.
+
+mod logs;
+pub mod spans;
+
+pub use logs::{LogFormat, init};

@@ -1,9 +1,19 @@
 //! Pulls calls, applies limits and the cache, and runs them through the [`Tool`] trait.
 //!
-//! This is also the library for tools written in Rust: start at [`RustTool`].
+//! This is also the library for tools written in Rust: make them with [`RustTool`], and serve them with [`Worker`].
 
+mod cache;
+mod held;
+mod intake;
+mod job;
+mod limits;
+mod roster;
+mod slots;
 mod tool;
+mod worker;
 
 pub use async_trait::async_trait;
 pub use tool::{Connection, Context, Run, RustTool, Secret, Tool, Toolset, builtin_tools};
+pub use toolfleet_bus::{Bus, Settings as BusSettings};
 pub use toolfleet_protocol::{Definition, Effect, Failure, FailureKind, Json, Progress};
+pub use worker::{Settings, Worker};

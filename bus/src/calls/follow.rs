@@ -20,6 +20,7 @@ pub struct Follower {
     /// The newest sequence known to be in the log.
     newest: u64,
     silence: Duration,
+    is_new: bool,
 }
 
 impl Live {
@@ -27,20 +28,23 @@ impl Live {
     pub async fn expect(&self, envelope: Arc<Envelope>) -> Result<Follower> {
         let listener = self.listen(envelope.id).await?;
         let (bus, ahead) = (self.bus().clone(), VecDeque::new());
-        Ok(Follower { bus, envelope, listener, ahead, newest: 0, silence: FIRST_SILENCE })
+        Ok(Follower { bus, envelope, listener, ahead, newest: 0, silence: FIRST_SILENCE, is_new: true })
     }
 
     /// Starts to follow a call that may have records already.
     pub async fn follow(&self, envelope: Arc<Envelope>) -> Result<Follower> {
-        let mut follower = self.expect(envelope).await?;
-        follower.silence = Duration::ZERO;
-        Ok(follower)
+        Ok(Follower { silence: Duration::ZERO, is_new: false, ..self.expect(envelope).await? })
     }
 }
 
 impl Follower {
     pub fn envelope(&self) -> &Arc<Envelope> {
         &self.envelope
+    }
+
+    /// Whether the call had no records when this follower began.
+    pub fn is_new(&self) -> bool {
+        self.is_new
     }
 
     /// Waits for the last record, skipping the others.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use futures::{Stream, TryStreamExt, future::try_join_all, stream};
 use toolfleet_protocol::{Envelope, Slug, Tenant};
 
-use super::{Entry, Shard};
+use super::{Entry, Lane, Shard};
 use crate::{Bus, Error, LaneLoad, Result};
 
 /// The most entries that one step back may bring.
@@ -16,6 +16,13 @@ const WINDOW_ENTRIES: usize = 256;
 pub struct CallFilter {
     pub tool: Option<Slug>,
     pub tenant: Option<Tenant>,
+}
+
+impl CallFilter {
+    pub fn matches(&self, lane: &Lane) -> bool {
+        self.tool.as_ref().is_none_or(|tool| *tool == lane.tool)
+            && self.tenant.as_ref().is_none_or(|tenant| *tenant == lane.tenant)
+    }
 }
 
 /// The stored calls that match a filter, newest first.

@@ -57,6 +57,11 @@ impl Live {
         self.route
     }
 
+    /// Whether this gateway still waits for a call that it queued.
+    pub fn expects(&self, id: CallId) -> bool {
+        self.mailboxes.lock().contains_key(&id)
+    }
+
     pub(crate) fn bus(&self) -> &Bus {
         &self.bus
     }

@@ -7,10 +7,10 @@ use bytes::Bytes;
 use futures::StreamExt;
 use serde_json::{Value, json};
 use tokio::time::Instant;
-use toolfleet_protocol::{Envelope, Events, lifecycle::State};
+use toolfleet_protocol::Envelope;
 
 use super::{
-    Entry, Head, Lane,
+    Entry, Lane,
     log::{CALLER_PATIENCE, persist},
 };
 use crate::{Bus, Error, Result};
@@ -147,14 +147,8 @@ impl Delivery {
         self.bus.tell(self.reply.clone(), Bytes::from_static(b"+WPI")).await;
     }
 
-    /// Puts back a call that this holder has not started, to be delivered again after `delay`.
-    pub async fn hand_back(&self, head: &Head, delay: Duration) {
-        // A repeated delivery with an empty log counts as an attempt, since a `read` may start before it says so.
-        if let Head::Entry { sequence } = head {
-            let nothing = State::default();
-            let note = self.bus.append(&self.entry.envelope, *sequence, &nothing, Events::default());
-            let _ = tokio::time::timeout(CALLER_PATIENCE, note).await;
-        }
+    /// Has the entry delivered again after `delay`.
+    pub async fn put_back(&self, delay: Duration) {
         let verdict = match delay.as_nanos() {
             0 => "-NAK".to_owned(),
             nanos => format!(r#"-NAK {{"delay":{nanos}}}"#),

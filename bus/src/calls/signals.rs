@@ -7,7 +7,7 @@ use futures::{Stream, StreamExt};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::{sync::Notify, task::JoinHandle};
-use toolfleet_protocol::{CallId, Slug, Tenant, lifecycle::Interruption};
+use toolfleet_protocol::{CallId, lifecycle::Interruption};
 
 use super::Lane;
 use crate::{Bus, Error, Result};
@@ -23,14 +23,9 @@ const ANSWER_TIME: Duration = Duration::from_secs(1);
 #[serde(rename_all = "snake_case")]
 pub enum Signal {
     /// Whoever holds this call should end it.
-    Stop {
-        id: CallId,
-        why: Interruption,
-    },
-    CachePurged {
-        tool: Option<Slug>,
-        tenant: Option<Tenant>,
-    },
+    Stop { id: CallId, why: Interruption },
+    /// Workers should forget the results that they keep in memory.
+    CachePurged,
 }
 
 /// A yes-or-no question about a call.

@@ -52,14 +52,14 @@ impl Body {
         Self(bytes)
     }
 
+    /// Whether loading the body needs no request.
+    pub fn is_inline(&self) -> bool {
+        !self.0.starts_with(BLOB_MARK)
+    }
+
     /// How much memory the body takes until it is loaded.
     pub fn held_bytes(&self) -> usize {
         self.0.len()
-    }
-
-    /// A copy that does not keep alive the connection's buffer, of which the body is a slice.
-    pub fn detached(&self) -> Self {
-        Self(Bytes::copy_from_slice(&self.0))
     }
 }
 

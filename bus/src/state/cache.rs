@@ -79,10 +79,10 @@ impl Bus {
         Ok(self.client.subscribe(changes_of(&subject(key))).await.map_err(Error::unavailable)?.map(drop))
     }
 
-    pub async fn purge_cache(&self, tool: Option<Slug>, tenant: Option<Tenant>) -> Result<()> {
-        let pattern = format!("{}.{}.>", tool.as_deref().unwrap_or("*"), tenant.as_deref().unwrap_or("*"));
+    pub async fn purge_cache(&self, tool: Option<&Slug>, tenant: Option<&Tenant>) -> Result<()> {
+        let pattern = format!("{}.{}.>", tool.map_or("*", |tool| tool), tenant.map_or("*", |tenant| tenant));
         self.purge(STREAM.stream(), Some(&subject(&pattern)), None).await?;
-        self.broadcast(&Signal::CachePurged { tool, tenant }).await;
+        self.broadcast(&Signal::CachePurged).await;
         self.flush().await;
         Ok(())
     }

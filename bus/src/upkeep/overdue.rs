@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, future};
+use toolfleet_protocol::Events;
 
 use super::LaneLoad;
-use crate::{Bus, Delivery, Entry, Error, Result};
+use crate::{Bus, Delivery, Entry, Error, Head, Result};
 
 /// The most calls that one lane is cleared of per sweep.
 const PER_SWEEP: usize = 2048;
@@ -33,7 +34,13 @@ impl Bus {
 
     async fn clear(&self, delivery: Delivery) -> Result<()> {
         match self.settled_head(&delivery.entry.envelope).await {
-            Ok(head) if head.ending().is_none() => delivery.hand_back(&head, Duration::ZERO).await,
+            Ok(head) if head.ending().is_none() => {
+                // A second delivery with an empty log would count as an attempt.
+                if let Head::Entry { sequence } = head {
+                    let _ = self.append(&delivery.entry.envelope, sequence, &head.state(), Events::default()).await;
+                }
+                delivery.put_back(Duration::ZERO).await;
+            }
             Ok(_) | Err(Error::Gone) => delivery.acknowledge().await,
             Err(error) => return Err(error),
         }

@@ -45,7 +45,9 @@ impl Room {
             Some(format!("the fleet has reached its limit of {} unfinished calls and idempotency keys", self.calls))
         } else if class == Class::Quick && survey.log_bytes(class) + bytes >= self.memory_bytes {
             Some(format!("quick calls have filled their limit of {} of memory", size(self.memory_bytes)))
-        } else if (class != Class::Quick || bytes > 0) && survey.disk_bytes() + bytes >= self.disk_bytes {
+        } else if (class != Class::Quick || survey.blob_bytes(class) > self.disk_bytes / 4)
+            && survey.disk_bytes() + bytes >= self.disk_bytes
+        {
             Some(format!("calls have filled their limit of {} of disk", size(self.disk_bytes)))
         } else {
             None

@@ -1,0 +1,197 @@
+//! The result cache: moka in front of the fleet's shared layer. Identical calls in flight share one run.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use futures::StreamExt;
+use tokio::sync::{Mutex, Notify, OwnedMutexGuard, oneshot};
+use toolfleet_bus::{Bus, CacheSlot, Error, token};
+use toolfleet_protocol::{CachePolicy, Envelope, Events, Json, Timestamp, Version};
+
+/// Larger results would push everything else out.
+const LARGEST_VALUE: usize = 16 << 20;
+/// How long identical calls wait for a worker that has gone silent, at most.
+const LONGEST_LEASE: Duration = Duration::from_secs(5);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+type Flights = parking_lot::Mutex<std::collections::HashMap<String, Arc<Mutex<()>>>>;
+
+pub struct ResultCache {
+    bus: Bus,
+    lease: Duration,
+    nearby: moka::sync::Cache<String, Hit>,
+    /// One call per key goes to the shared layer; the others of this worker wait here.
+    flights: Arc<Flights>,
+}
+
+pub enum Lookup {
+    Hit(Hit),
+    Miss(Filler),
+}
+
+/// A cached result: its data on one line, then the events that came with it.
+#[derive(Clone)]
+pub struct Hit {
+    value: Bytes,
+    until: Timestamp,
+}
+
+/// The duty to run a call that others may be waiting for. Dropping it passes the duty on.
+pub struct Filler {
+    result: oneshot::Sender<Hit>,
+    done: tokio::task::JoinHandle<()>,
+}
+
+/// A call's place in the line for one key.
+struct Flight {
+    flights: Arc<Flights>,
+    key: String,
+    turn: Option<OwnedMutexGuard<()>>,
+}
+
+impl ResultCache {
+    pub fn new(bus: Bus, bytes: u64, lease: Duration) -> Self {
+        let size = |key: &String, hit: &Hit| (key.len() + hit.value.len() + 128) as u32;
+        let nearby = moka::sync::Cache::builder().max_capacity(bytes).weigher(size).expire_after(WhenStale).build();
+        Self { bus, lease: lease.min(LONGEST_LEASE), nearby, flights: Arc::default() }
+    }
+
+    pub fn key(&self, call: &Envelope, version: &Version, policy: CachePolicy, fingerprint: &str) -> String {
+        let user = call.user_id.as_deref().filter(|_| !policy.across_users);
+        let options = call.options.as_ref().map(Json::fingerprint).unwrap_or_default();
+        let digest = token(&[&version.to_string(), user.unwrap_or_default(), &options, fingerprint]);
+        [&*call.tool, &call.tenant, &digest].join(".")
+    }
+
+    pub fn nearby(&self, key: &str) -> Option<Hit> {
+        self.nearby.get(key)
+    }
+
+    pub fn forget_all(&self) {
+        self.nearby.invalidate_all();
+    }
+
+    /// Finds the result, or the duty to make it. Tells `behind_another` if it has to wait for an identical call.
+    pub async fn look_up(&self, key: String, behind_another: &Notify) -> Lookup {
+        let mut flight = Flight { flights: self.flights.clone(), key: key.clone(), turn: None };
+        let line = self.flights.lock().entry(key.clone()).or_default().clone();
+        if line.try_lock().is_err() {
+            behind_another.notify_one();
+        }
+        flight.turn = Some(line.lock_owned().await);
+        if let Some(hit) = self.nearby(&key) {
+            return Lookup::Hit(hit);
+        }
+        let mut changes = None;
+        loop {
+            let pause = match self.bus.cache_slot(&key).await {
+                Ok(CacheSlot::Filled { value, until }) => {
+                    let hit = Hit { value, until };
+                    self.nearby.insert(key, hit.clone());
+                    return Lookup::Hit(hit);
+                }
+                Ok(CacheSlot::Empty { revision }) => {
+                    match self.bus.lease_cache_slot(&key, revision, self.lease).await {
+                        Ok(revision) => return Lookup::Miss(self.filler(key, Some((flight, revision)))),
+                        Err(Error::Conflict) => continue,
+                        // A cache without room must not stop calls.
+                        Err(Error::Full(_)) => return Lookup::Miss(self.filler(key, None)),
+                        Err(_) => RETRY_PAUSE,
+                    }
+                }
+                // Listen first and look again, or the result could slip in between.
+                Ok(CacheSlot::BeingFilled { .. }) if changes.is_none() => {
+                    changes = self.bus.cache_slot_changes(&key).await.ok();
+                    behind_another.notify_one();
+                    continue;
+                }
+                Ok(CacheSlot::BeingFilled { until }) => until.remaining().min(self.lease),
+                Err(error) if error.may_pass() => RETRY_PAUSE,
+                Err(_) => return Lookup::Miss(self.filler(key, None)),
+            };
+            match &mut changes {
+                Some(changes) => drop(tokio::time::timeout(pause, changes.next()).await),
+                None => tokio::time::sleep(pause).await,
+            }
+        }
+    }
+
+    /// For a call that bypasses the cache: it waits for nobody, and replaces what is there.
+    pub fn refresher(&self, key: String) -> Filler {
+        self.filler(key, None)
+    }
+
+    fn filler(&self, key: String, lead: Option<(Flight, u64)>) -> Filler {
+        let (bus, lease, nearby) = (self.bus.clone(), self.lease, self.nearby.clone());
+        let (result, mut awaited) = oneshot::channel::<Hit>();
+        let done = tokio::spawn(async move {
+            let (_flight, mut revision) = lead.unzip();
+            let result = loop {
+                match (tokio::time::timeout(lease / 3, &mut awaited).await, revision) {
+                    (Ok(result), _) => break result,
+                    (Err(_), Some(held)) => {
+                        revision = Some(bus.lease_cache_slot(&key, held, lease).await.unwrap_or(held))
+                    }
+                    (Err(_), None) => {}
+                }
+            };
+            if let Ok(hit) = result
+                && bus.fill_cache_slot(&key, revision, hit.value.clone(), hit.until).await.is_ok()
+            {
+                nearby.insert(key, hit);
+            } else if let Some(held) = revision {
+                let _ = bus.lease_cache_slot(&key, held, Duration::ZERO).await;
+            }
+        });
+        Filler { result, done }
+    }
+}
+
+impl Filler {
+    pub async fn fill(self, data: &Json, output: &Events, ttl: Duration) {
+        if data.as_str().len() + output.as_bytes().len() <= LARGEST_VALUE {
+            let value = [data.as_str().as_bytes(), b"\n", output.as_bytes()].concat().into();
+            let _ = self.result.send(Hit { value, until: Timestamp::now() + ttl });
+            let _ = self.done.await;
+        }
+    }
+}
+
+impl Hit {
+    fn split(&self) -> (&[u8], &[u8]) {
+        self.value.split_at(memchr::memchr(b'\n', &self.value).map_or(self.value.len(), |at| at + 1))
+    }
+
+    pub fn data(&self) -> Json {
+        Json::of(serde_json::from_slice::<&serde_json::value::RawValue>(self.split().0).expect("it was stored as JSON"))
+    }
+
+    pub fn output(&self) -> &[u8] {
+        self.split().1
+    }
+}
+
+impl Drop for Flight {
+    fn drop(&mut self) {
+        self.turn = None;
+        let mut flights = self.flights.lock();
+        if flights.get(&self.key).is_some_and(|line| Arc::strong_count(line) == 1) {
+            flights.remove(&self.key);
+        }
+    }
+}
+
+struct WhenStale;
+
+impl moka::Expiry<String, Hit> for WhenStale {
+    fn expire_after_create(&self, _: &String, hit: &Hit, _: Instant) -> Option<Duration> {
+        Some(hit.until.remaining())
+    }
+
+    fn expire_after_update(&self, _: &String, hit: &Hit, _: Instant, _: Option<Duration>) -> Option<Duration> {
+        Some(hit.until.remaining())
+    }
+}

@@ -1,0 +1,248 @@
+//! One delivery of a call, from the queue to its ending.
+
+mod attempt;
+mod journal;
+mod takeover;
+mod wait;
+
+use std::{sync::Arc, time::Duration};
+
+use toolfleet_bus::{Error, Head};
+use toolfleet_protocol::{
+    Call, CallError, Code, Envelope, Events, Json, Status, Timestamp, WaitReason, Waiting,
+    lifecycle::{Interruption, Next, Policy},
+};
+use toolfleet_telemetry::spans;
+use tracing::Instrument;
+
+use self::journal::Journal;
+use crate::{
+    cache::{Hit, Lookup},
+    held::{Hold, Stop},
+    intake::{Intake, Place},
+    roster::Served,
+    slots::Slot,
+    worker::Core,
+};
+
+/// How long a call stays in the queue after a worker that could not take it on.
+const TRY_ELSEWHERE: Duration = Duration::from_millis(250);
+
+/// Why a job ends without its tool's verdict.
+enum Exit {
+    Stopped(Stop),
+    /// The call ends with this error, unrun.
+    Refused(CallError),
+    /// The call goes back to the queue for a while.
+    Postponed(Duration),
+    /// The call had ended already, or is no longer stored.
+    AlreadyOver,
+    /// Another worker is still running the call, and will acknowledge it.
+    HeldElsewhere,
+}
+
+struct Job<'a> {
+    core: &'a Core,
+    intake: &'a Arc<Intake>,
+    hold: &'a Hold,
+    envelope: &'a Envelope,
+    journal: Journal<'a>,
+    slot: Option<Slot>,
+    /// Set while the call waits without a slot.
+    place: Option<Place>,
+    /// The arguments, if this worker's version of the tool had to check them again.
+    rechecked: Option<Json>,
+    /// Whether an earlier attempt went down with its worker.
+    lost_a_worker: bool,
+}
+
+pub async fn run(core: Arc<Core>, intake: Arc<Intake>, hold: Arc<Hold>, slot: Slot) {
+    let envelope = &hold.delivery.entry.envelope;
+    let journal = Journal::new(&core, &hold);
+    let mut job = Job {
+        core: &core,
+        intake: &intake,
+        hold: &hold,
+        envelope,
+        journal,
+        slot: Some(slot),
+        place: None,
+        rechecked: None,
+        lost_a_worker: false,
+    };
+    let handed_back = async {
+        match job.drive().await {
+            Ok(()) => job.acknowledge().await,
+            Err(exit) => Box::pin(job.leave(exit)).await,
+        }
+    };
+    let handed_back = handed_back.instrument(spans::process(envelope)).await;
+    // Forgotten first, or this worker would take the next delivery for a duplicate.
+    core.held.remove(envelope.id);
+    if let Some(delay) = handed_back {
+        hold.delivery.put_back(delay).await;
+    }
+}
+
+impl Job<'_> {
+    /// Takes the call to its ending.
+    async fn drive(&mut self) -> Result<(), Exit> {
+        let served = self.core.roster.get(&self.envelope.tool);
+        if self.hold.delivery.repeated {
+            Box::pin(self.take_over(served.as_deref())).await?;
+        }
+        let served = served.ok_or(Exit::Postponed(Duration::ZERO))?;
+        self.may_start()?;
+        if served.version != self.envelope.version {
+            Box::pin(self.recheck(&served)).await?;
+        }
+        let Some(policy) = served.definition().cache else {
+            let call = self.attempts(&served, None).await?;
+            return self.finish(call).await;
+        };
+        let key = self.core.cache.key(self.envelope, &served.version, policy, &self.fingerprint().await?);
+        let lookup = match self.core.cache.nearby(&key).filter(|_| !self.envelope.no_cache) {
+            Some(hit) => Lookup::Hit(hit),
+            None => Box::pin(self.look_up(key)).await?,
+        };
+        match lookup {
+            Lookup::Hit(hit) => self.finish_from_cache(hit).await,
+            Lookup::Miss(filler) => {
+                let mut output = Events::default();
+                let call = Box::pin(self.attempts(&served, Some(&mut output))).await?;
+                let result = call.data.clone().filter(|_| call.successful);
+                // Cached only once it is the call's ending, so never by a worker that was fenced.
+                self.finish(call).await?;
+                if let Some(data) = result {
+                    Box::pin(filler.fill(&data, &output, policy.ttl)).await;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// Runs the tool until it succeeds or may not run again. `output` gets a copy of the last attempt's events.
+    async fn attempts(&mut self, served: &Served, mut output: Option<&mut Events>) -> Result<Call, Exit> {
+        let policy = self.policy(Some(served));
+        loop {
+            let failure = match self.attempt(served, output.as_deref_mut()).await? {
+                Ok(data) => return Ok(Call::succeeded(self.envelope, self.journal.state.attempts, data)),
+                Err(failure) => failure,
+            };
+            let attempts = self.journal.state.attempts;
+            match policy.after_failure(&failure, attempts, self.envelope.deadline.remaining(), fastrand::f64()) {
+                Next::End(error) => {
+                    return Ok(Call { data: failure.data, ..Call::failed(self.envelope, attempts, error) });
+                }
+                Next::RetryAfter(wait) => {
+                    let until = Some(Timestamp::now() + wait);
+                    self.journal.state.not_before = until;
+                    let message =
+                        CallError::new(Code::ToolFailed, format!("attempt {attempts} failed: {}", failure.message))
+                            .message;
+                    Box::pin(self.start_waiting(Waiting { reason: WaitReason::Retry, message, until })).await?;
+                }
+            }
+        }
+    }
+
+    fn policy(&self, served: Option<&Served>) -> Policy {
+        let max_attempts = served.map_or(u32::MAX, |served| served.definition().attempts.get());
+        Policy { effect: self.envelope.effect, max_attempts }
+    }
+
+    fn may_start(&self) -> Result<(), Exit> {
+        let overdue =
+            || (self.envelope.deadline <= Timestamp::now()).then_some(Stop::Interrupted(Interruption::Deadline));
+        let leaving = || self.core.draining.is_cancelled().then_some(Stop::Leaving);
+        self.hold.stop_reason().or_else(overdue).or_else(leaving).map_or(Ok(()), |stop| Err(Exit::Stopped(stop)))
+    }
+
+    /// Checks a call that was accepted for another version of the tool than ours.
+    async fn recheck(&mut self, served: &Served) -> Result<(), Exit> {
+        if !served.is_listed() {
+            return Err(Exit::Postponed(TRY_ELSEWHERE));
+        }
+        let changed = |how: String| {
+            let message = format!("the tool changed while the call was queued, and it was not run: {how}");
+            Exit::Refused(CallError::new(Code::ToolChanged, message))
+        };
+        let (was, is) = (self.envelope.effect, served.definition().effect);
+        if is > was {
+            return Err(changed(format!("its effect went from `{was}` to `{is}`")));
+        }
+        let schema = served.schema().map_err(|why| changed(why.into()))?;
+        self.rechecked = Some(schema.check(Some(self.arguments().await?)).map_err(|error| changed(error.message))?);
+        Ok(())
+    }
+
+    async fn arguments(&self) -> Result<Json, Exit> {
+        if let Some(arguments) = &self.rechecked {
+            return Ok(arguments.clone());
+        }
+        let lost = |why: String| Exit::Refused(CallError::new(Code::Expired, format!("the arguments are lost: {why}")));
+        match self.core.bus.load(&self.hold.delivery.entry.arguments).await {
+            Ok(text) => Json::from_slice(&text).map_err(|error| lost(error.to_string())),
+            Err(error) if error.may_pass() => Err(Exit::Postponed(TRY_ELSEWHERE)),
+            Err(error) => Err(lost(error.to_string())),
+        }
+    }
+
+    async fn fingerprint(&self) -> Result<String, Exit> {
+        match &self.envelope.fingerprint {
+            Some(fingerprint) if self.rechecked.is_none() => Ok(fingerprint.clone()),
+            _ => Ok(self.arguments().await?.fingerprint()),
+        }
+    }
+
+    async fn finish_from_cache(&mut self, hit: Hit) -> Result<(), Exit> {
+        self.journal.unsent.extend(hit.output());
+        self.finish(Call { cached: true, ..Call::succeeded(self.envelope, self.journal.state.attempts, hit.data()) })
+            .await
+    }
+
+    async fn finish(&mut self, call: Call) -> Result<(), Exit> {
+        self.journal.finish(call).await?;
+        self.slot = None;
+        Ok(())
+    }
+
+    async fn acknowledge(&self) -> Option<Duration> {
+        self.hold.delivery.acknowledge().await;
+        None
+    }
+
+    /// Settles a job that ends early. Gives a delay if the call is to go back to the queue.
+    async fn leave(&mut self, mut exit: Exit) -> Option<Duration> {
+        self.slot = None;
+        let (envelope, running) = (self.envelope, self.journal.state.status == Status::Running);
+        loop {
+            let attempts = self.journal.state.attempts;
+            let next = match exit {
+                Exit::HeldElsewhere => return None,
+                Exit::AlreadyOver => return self.acknowledge().await,
+                Exit::Refused(error) => {
+                    self.finish(Call::failed(envelope, attempts, error)).await.and(Err(Exit::AlreadyOver))
+                }
+                Exit::Stopped(Stop::Interrupted(why)) => {
+                    Err(Exit::Refused(why.ending(self.journal.state.status, envelope.effect)))
+                }
+                Exit::Stopped(Stop::Leaving) => match Policy::after_shutdown(envelope.effect).filter(|_| running) {
+                    Some(error) => Err(Exit::Refused(error)),
+                    None => Err(Exit::Postponed(Duration::ZERO)),
+                },
+                Exit::Postponed(delay) => self.journal.release().await.map(|()| delay),
+                Exit::Stopped(Stop::Fenced) => match self.core.bus.head(envelope).await {
+                    Ok(Head::Record(record)) if record.is_ending() => Err(Exit::AlreadyOver),
+                    Err(Error::Gone) => Err(Exit::AlreadyOver),
+                    // Whoever gets it next finds out whether anybody still holds it.
+                    _ => Ok(TRY_ELSEWHERE),
+                },
+            };
+            match next {
+                Ok(delay) => return Some(delay),
+                Err(next) => exit = next,
+            }
+        }
+    }
+}

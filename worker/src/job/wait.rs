@@ -1,0 +1,171 @@
+//! Waiting for a turn. A call that waits gives up its slot, spends no attempt, and tells its caller why.
+
+use std::{pin::pin, time::Duration};
+
+use tokio::sync::Notify;
+use toolfleet_protocol::{Event, Status, Timestamp, WaitReason, Waiting, lifecycle::Interruption};
+use toolfleet_telemetry::spans;
+use tracing::Instrument;
+
+use super::{Exit, Job};
+use crate::{
+    cache::Lookup,
+    held::Stop,
+    limits::{Gates, Permit, UpstreamKeys, Verdict},
+    roster::Served,
+};
+
+/// A wait shorter than this is not worth telling of.
+const MOMENT: Duration = Duration::from_millis(25);
+
+impl Job<'_> {
+    /// Waits out backoff, upstream pauses and limits, and ends up with a slot.
+    pub(super) async fn wait_for_turn(&mut self, served: &Served) -> Result<Option<Permit>, Exit> {
+        let definition = served.definition();
+        let unhindered = definition.limits.is_empty() && self.core.upstreams.all_well();
+        if unhindered && self.slot.is_some() && self.journal.state.not_before.is_none() {
+            return Ok(None);
+        }
+        let permit = Box::pin(self.wait_in_line(served)).await?;
+        self.place = None;
+        Ok(permit)
+    }
+
+    async fn wait_in_line(&mut self, served: &Served) -> Result<Option<Permit>, Exit> {
+        let (core, definition) = (self.core, served.definition());
+        if let Some(not_before) = self.journal.state.not_before {
+            self.give_up_slot();
+            self.until_stopped(tokio::time::sleep(not_before.remaining()))
+                .instrument(spans::wait(WaitReason::Retry))
+                .await?;
+            self.journal.state.not_before = None;
+        }
+        let upstream = UpstreamKeys::new(definition, self.envelope);
+        let gates = Gates::new(definition, self.envelope);
+        loop {
+            let mut told = false;
+            while let Some(waiting) = core.upstreams.clearance(&upstream).await {
+                let until = waiting.until.unwrap_or_default();
+                self.check_deadline(until)?;
+                if !std::mem::replace(&mut told, true) {
+                    self.start_waiting(waiting).await?;
+                }
+                self.until_stopped(core.upstreams.change_before(until))
+                    .instrument(spans::wait(WaitReason::Upstream))
+                    .await?;
+            }
+            // A pause that begins meanwhile sends the call back, before it wastes a permit.
+            let pause = core.upstreams.pause_begins(&upstream);
+            let Some(gates) = &gates else {
+                if self.slot.is_none() {
+                    self.slot = Some(self.until_stopped(core.slots.take()).await?);
+                }
+                if core.upstreams.is_paused(&upstream) {
+                    continue;
+                }
+                return Ok(None);
+            };
+            if let Some(permit) = self.wait_for_permit(gates, pause).await? {
+                return Ok(Some(permit));
+            }
+        }
+    }
+
+    async fn wait_for_permit(
+        &mut self,
+        gates: &Gates,
+        pause: impl Future<Output = ()>,
+    ) -> Result<Option<Permit>, Exit> {
+        let mut ticket = self.core.limiter.request(gates, self.envelope, self.slot.take());
+        let (mut pause, mut span) = (pin!(pause), tracing::Span::none());
+        loop {
+            let verdict = async {
+                tokio::select! {
+                    biased;
+                    verdict = ticket.verdict() => Some(verdict),
+                    () = &mut pause => None,
+                }
+            };
+            match self.until_stopped(verdict).instrument(span.clone()).await? {
+                None => return Ok(None),
+                Some(Verdict::Go(mut permit)) => {
+                    self.slot = permit.slot.take();
+                    return Ok(Some(permit));
+                }
+                Some(Verdict::Wait { waiting, not_before, crowded }) => {
+                    self.check_deadline(not_before)?;
+                    span = spans::wait(waiting.reason);
+                    if !crowded || self.journal.is_empty() {
+                        self.start_waiting(waiting).await?;
+                    }
+                    if crowded {
+                        return Err(Exit::Postponed(self.time_away(not_before)));
+                    }
+                }
+            }
+        }
+    }
+
+    /// How long a call stays in the queue when its user's backlog would crowd out other users. It grows with its age.
+    fn time_away(&self, not_before: Timestamp) -> Duration {
+        let delay = not_before.remaining().max(self.envelope.accepted_at.elapsed() / 4).max(Duration::from_secs(1));
+        delay.mul_f64(0.5 + fastrand::f64()).min(self.envelope.deadline.remaining())
+    }
+
+    /// Looks in the shared cache, waiting for an identical call if one is running.
+    pub(super) async fn look_up(&mut self, key: String) -> Result<Lookup, Exit> {
+        let cache = &self.core.cache;
+        if self.envelope.no_cache {
+            return Ok(Lookup::Miss(cache.refresher(key)));
+        }
+        let behind_another = Notify::new();
+        let mut lookup = pin!(cache.look_up(key, &behind_another));
+        let at_once = async {
+            let kept_waiting = async {
+                behind_another.notified().await;
+                tokio::time::sleep(MOMENT).await;
+            };
+            tokio::select! {
+                biased;
+                lookup = &mut lookup => Some(lookup),
+                () = kept_waiting => None,
+            }
+        };
+        if let Some(lookup) = self.until_stopped(at_once).await? {
+            return Ok(lookup);
+        }
+        let message = "an identical call is running, and this one will share its result".into();
+        self.start_waiting(Waiting { reason: WaitReason::IdenticalCall, message, until: None }).await?;
+        self.until_stopped(lookup).instrument(spans::wait(WaitReason::IdenticalCall)).await
+    }
+
+    pub(super) async fn start_waiting(&mut self, waiting: Waiting) -> Result<(), Exit> {
+        self.give_up_slot();
+        self.journal.state.status = Status::Queued;
+        self.journal.unsent.push(&Event::Waiting(waiting));
+        self.journal.append().await
+    }
+
+    fn give_up_slot(&mut self) {
+        self.place.get_or_insert_with(|| self.intake.place(self.hold.delivery.entry.arguments.held_bytes()));
+        self.slot = None;
+    }
+
+    fn check_deadline(&self, not_before: Timestamp) -> Result<(), Exit> {
+        if not_before >= self.envelope.deadline {
+            return Err(Exit::Stopped(Stop::Interrupted(Interruption::NoTurnInTime)));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn until_stopped<T>(&self, wait: impl Future<Output = T>) -> Result<T, Exit> {
+        let stop = tokio::select! {
+            biased;
+            done = wait => return Ok(done),
+            stop = self.hold.stopped() => stop,
+            () = self.core.draining.cancelled() => Stop::Leaving,
+            () = tokio::time::sleep(self.envelope.deadline.remaining()) => Stop::Interrupted(Interruption::Deadline),
+        };
+        Err(Exit::Stopped(stop))
+    }
+}

@@ -1,0 +1,87 @@
+//! Which ledgers a call has to pass, and under what rules.
+
+use std::{collections::BTreeMap, num::NonZeroU32, ops::Deref, sync::Arc, time::Duration};
+
+use toolfleet_bus::token;
+use toolfleet_protocol::{Definition, Envelope, Rate, Rule, Scope, SharedBy};
+
+/// The rules of one ledger.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Gate {
+    pub key: Arc<str>,
+    pub per: Scope,
+    pub rate: Option<Pace>,
+    pub concurrency: Option<NonZeroU32>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Pace {
+    /// The shortest window, whose runs are evenly spaced.
+    pub even: Rate,
+    pub burst: NonZeroU32,
+    /// Longer windows, which may be used up as fast as `even` allows.
+    pub caps: Vec<Rate>,
+}
+
+/// All the gates of a call, those that most callers share first.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Gates(Arc<(String, Vec<Gate>)>);
+
+impl Gates {
+    pub fn new(tool: &Definition, call: &Envelope) -> Option<Self> {
+        let mut gates = BTreeMap::new();
+        for limit in &tool.limits {
+            let for_one_tool = limit.shared_by == SharedBy::Tool;
+            let gate = gates.entry((limit.per, for_one_tool)).or_insert_with(|| {
+                // `=` is in no name, and a call with no user has an allowance of its own.
+                let spender = if for_one_tool { &tool.slug } else { "=" };
+                let key = match limit.per {
+                    Scope::Everyone => format!("{spender}.=.="),
+                    Scope::Tenant => format!("{spender}.{}.=", call.tenant),
+                    Scope::User => {
+                        format!("{spender}.{}.{}", call.tenant, token(&[call.user_id.as_deref().unwrap_or_default()]))
+                    }
+                };
+                Gate { key: key.into(), per: limit.per, rate: None, concurrency: None }
+            });
+            match &limit.rule {
+                Rule::Concurrency(most) => gate.concurrency = Some(*most),
+                Rule::Rate { windows, burst } => gate.rate = Pace::new(windows, *burst),
+            }
+        }
+        (!gates.is_empty()).then(|| Self(Arc::new((token(&[&tool.toolkit]), gates.into_values().collect()))))
+    }
+
+    /// The toolkit's name, as a token.
+    pub fn toolkit(&self) -> &str {
+        &self.0.0
+    }
+
+    pub fn rates_only(&self) -> Option<Self> {
+        let rates =
+            self.iter().filter(|gate| gate.rate.is_some()).map(|gate| Gate { concurrency: None, ..gate.clone() });
+        Some(Self(Arc::new((self.0.0.clone(), rates.collect())))).filter(|gates| !gates.is_empty())
+    }
+
+    /// The closest spacing that any of the rates sets.
+    pub fn interval(&self) -> Duration {
+        self.iter().filter_map(|gate| gate.rate.as_ref()).map(|pace| pace.even.interval()).min().unwrap_or_default()
+    }
+}
+
+impl Deref for Gates {
+    type Target = [Gate];
+
+    fn deref(&self) -> &[Gate] {
+        &self.0.1
+    }
+}
+
+impl Pace {
+    pub fn new(windows: &[Rate], burst: NonZeroU32) -> Option<Self> {
+        let mut caps = windows.to_vec();
+        caps.sort_by_key(|window| (window.period, window.count));
+        caps.dedup_by_key(|window| window.period);
+        (!caps.is_empty()).then(|| Self { even: caps.remove(0), burst, caps })
+    }
+}

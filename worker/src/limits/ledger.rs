@@ -1,0 +1,207 @@
+//! The shared state of one limit, and the arithmetic on it. No I/O.
+
+use std::{cell::Cell, collections::BTreeMap, time::Duration};
+
+use governor::{
+    Quota, RateLimiter,
+    clock::{Clock, FakeRelativeClock},
+    middleware::NoOpMiddleware,
+    nanos::Nanos,
+    state::{NotKeyed, StateStore},
+};
+use serde::{Deserialize, Serialize};
+use toolfleet_protocol::{Rate, Tenant, Timestamp};
+
+use super::gate::Pace;
+
+/// A cap counts runs in this many buckets, each of which leaves the window whole. That errs on the safe side.
+const BUCKETS: u32 = 60;
+/// How many tenants' last turns are remembered. A forgotten one counts as never served.
+const REMEMBERED_TENANTS: usize = 256;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ledger {
+    /// governor's whole state: the theoretical arrival time, in nanoseconds since the epoch.
+    pace: Option<u64>,
+    /// For each cap, by its period in milliseconds: when runs leave the window, and how many.
+    spent: BTreeMap<u64, BTreeMap<u64, u32>>,
+    /// Running calls by worker.
+    pub holders: BTreeMap<String, Holding>,
+    /// The most deserving call that waits at each worker.
+    pub line: BTreeMap<String, Claimant>,
+    last_turns: BTreeMap<Tenant, Timestamp>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Holding {
+    pub count: u32,
+    /// A dead worker stops pushing this back, and so its share comes free.
+    pub until: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Claimant {
+    pub tenant: Tenant,
+    /// When the first and the last of the calls that wait with it were accepted, and how many they are.
+    pub oldest: Timestamp,
+    pub newest: Timestamp,
+    pub count: usize,
+}
+
+/// Who goes first, lowest first: the tenant that was served longest ago, and then its oldest call.
+pub type Rank = (Timestamp, Timestamp);
+
+impl Ledger {
+    /// The earliest start for a call with `ahead` others before it.
+    pub fn earliest(&self, pace: &Pace, now: Timestamp, ahead: usize) -> Timestamp {
+        let interval = |count: usize| pace.even.interval().saturating_mul(count.try_into().unwrap_or(u32::MAX));
+        let even = match govern(self.pace, pace, now) {
+            Ok(_) => now + interval(ahead.saturating_sub(pace.burst.get() as usize - 1)),
+            Err(wait) => now + wait + interval(ahead),
+        };
+        pace.caps.iter().map(|cap| self.room_in(*cap, now, ahead)).fold(even, Timestamp::max)
+    }
+
+    fn room_in(&self, cap: Rate, now: Timestamp, ahead: usize) -> Timestamp {
+        let (count, no_runs) = (cap.count.get() as usize, BTreeMap::new());
+        let mut live = self.spent.get(&key(cap)).unwrap_or(&no_runs).range(now.micros() + 1..);
+        let mut taken = live.clone().map(|(_, runs)| *runs as usize).sum::<usize>() + ahead % count;
+        let mut at = now;
+        while taken >= count
+            && let Some((leaves_at, runs)) = live.next()
+        {
+            (at, taken) = (Timestamp::from_micros(*leaves_at), taken - *runs as usize);
+        }
+        at + cap.period.saturating_mul((ahead / count).try_into().unwrap_or(u32::MAX))
+    }
+
+    /// Records a run at `start`, which must be no earlier than [`Ledger::earliest`].
+    pub fn spend(&mut self, pace: &Pace, start: Timestamp) {
+        self.pace = govern(self.pace, pace, start).unwrap_or(self.pace);
+        self.spent.retain(|period, _| pace.caps.iter().any(|cap| key(*cap) == *period));
+        for cap in &pace.caps {
+            let bucket = ((cap.period / BUCKETS).as_micros() as u64).max(1);
+            let runs = self.spent.entry(key(*cap)).or_default();
+            runs.retain(|leaves_at, _| *leaves_at > start.micros());
+            *runs.entry((start + cap.period).micros().next_multiple_of(bucket)).or_default() += 1;
+        }
+    }
+
+    /// How many calls other workers are running.
+    pub fn held_by_others(&self, worker: &str, now: Timestamp) -> u32 {
+        self.holders
+            .iter()
+            .filter(|(holder, holding)| *holder != worker && holding.until > now)
+            .map(|(_, holding)| holding.count)
+            .sum()
+    }
+
+    pub fn rank(&self, tenant: &Tenant, accepted_at: Timestamp) -> Rank {
+        (self.last_turns.get(tenant).copied().unwrap_or_default(), accepted_at)
+    }
+
+    pub fn note_turn(&mut self, tenant: &Tenant, now: Timestamp) {
+        let latest = self.last_turns.values().max().map_or(now, |latest| now.max(*latest + Duration::from_micros(1)));
+        self.last_turns.insert(tenant.clone(), latest);
+        if self.last_turns.len() > REMEMBERED_TENANTS {
+            let longest_ago = self.last_turns.values().min().copied();
+            self.last_turns.retain(|_, at| Some(*at) != longest_ago);
+        }
+    }
+
+    /// When the ledger will say no more than an empty one.
+    pub fn matters_until(&self) -> Timestamp {
+        let pace = self.pace.map(|nanos| Timestamp::from_micros(nanos / 1000));
+        let spent = self.spent.values().filter_map(|runs| runs.keys().last()).map(|at| Timestamp::from_micros(*at));
+        spent.chain(pace).chain(self.holders.values().map(|holding| holding.until)).max().unwrap_or_default()
+    }
+}
+
+fn key(cap: Rate) -> u64 {
+    cap.period.as_millis() as u64
+}
+
+/// Runs governor's algorithm on a state from the ledger: the state after a run `at`, or how long until one is allowed.
+fn govern(state: Option<u64>, pace: &Pace, at: Timestamp) -> Result<Option<u64>, Duration> {
+    struct Loaded<'a>(&'a Cell<Option<Nanos>>);
+    impl StateStore for Loaded<'_> {
+        type Key = NotKeyed;
+
+        fn measure_and_replace<T, F, E>(&self, _: &NotKeyed, decide: F) -> Result<T, E>
+        where
+            F: Fn(Option<Nanos>) -> Result<(T, Nanos), E>,
+        {
+            let (outcome, next) = decide(self.0.get())?;
+            self.0.set(Some(next));
+            Ok(outcome)
+        }
+    }
+    let quota = Quota::with_period(pace.even.interval()).expect("an interval is not zero").allow_burst(pace.burst);
+    let (state, clock) = (Cell::new(state.map(Nanos::from)), FakeRelativeClock::default());
+    // governor counts from its clock's time at creation: make that the epoch, the same for every worker.
+    let limiter = RateLimiter::<_, _, _, NoOpMiddleware<_>>::new(quota, Loaded(&state), clock.clone());
+    clock.advance(Duration::from_micros(at.micros()));
+    match limiter.check() {
+        Ok(()) => Ok(state.get().map(Nanos::as_u64)),
+        Err(denied) => Err(Duration::from_micros(denied.wait_time_from(clock.now()).as_nanos().div_ceil(1000) as u64)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    const START: u64 = 1_800_000_000_000_000;
+
+    fn pace(windows: &[&str], burst: u32) -> Pace {
+        let windows: Vec<Rate> = windows.iter().map(|window| window.parse().unwrap()).collect();
+        Pace::new(&windows, burst.try_into().unwrap()).unwrap()
+    }
+
+    /// The start of each call, where each arrives the given milliseconds after the last one started.
+    fn starts(pace: &Pace, gaps: &[u64]) -> Vec<Timestamp> {
+        let (mut ledger, mut now) = (Ledger::default(), Timestamp::from_micros(START));
+        let start = |gap: &u64| {
+            now = ledger.earliest(pace, now + Duration::from_millis(*gap), 0);
+            ledger.spend(pace, now);
+            ledger = serde_json::from_slice(&serde_json::to_vec(&ledger).unwrap()).unwrap();
+            now
+        };
+        gaps.iter().map(start).collect()
+    }
+
+    fn busiest(starts: &[Timestamp], window: Duration) -> usize {
+        starts
+            .iter()
+            .map(|from| starts.iter().filter(|start| (*from..*from + window).contains(start)).count())
+            .max()
+            .unwrap()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn no_window_is_exceeded(burst in 1..6u32, gaps in prop::collection::vec(prop_oneof![4 => Just(0), 1 => 0..5000u64], 1..100)) {
+            let starts = starts(&pace(&["20/10s", "7/s"], burst), &gaps);
+            prop_assert!(busiest(&starts, Duration::from_secs(1)) <= 7 + burst as usize);
+            prop_assert!(busiest(&starts, Duration::from_secs(10)) <= 20);
+        }
+
+        #[test]
+        fn an_estimate_is_never_too_late(burst in 1..6u32, ahead in 0..90usize) {
+            let pace = pace(&["7/s", "20/10s"], burst);
+            let estimate = Ledger::default().earliest(&pace, Timestamp::from_micros(START), ahead);
+            prop_assert!(estimate <= starts(&pace, &vec![0; ahead + 1])[ahead]);
+        }
+    }
+
+    #[test]
+    fn a_backlog_gets_the_whole_rate() {
+        let starts = starts(&pace(&["5/s"], 1), &[0; 51]);
+        assert_eq!(starts[50] - starts[0], Duration::from_secs(10));
+    }
+}

@@ -1,0 +1,139 @@
+//! A worker's life: start, serve, drain.
+
+use std::{num::NonZeroUsize, sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use tokio::{sync::watch, task::JoinSet};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use toolfleet_bus::{Bus, Error, Signal, Topic};
+
+use crate::{
+    Toolset,
+    cache::ResultCache,
+    held::{Held, Stop},
+    intake,
+    limits::{Limiter, Upstreams},
+    roster::{Announcer, Roster},
+    slots::Slots,
+};
+
+/// How long calls get to store their ending once the grace period is over.
+const LAST_WORDS: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    /// How many calls run at once. Too few leave work queued; too many exhaust the machine.
+    pub slots: NonZeroUsize,
+    /// How long a silent worker keeps its calls; at least 1 s. Too short, and a stall counts as a lost worker.
+    pub lease: Duration,
+    /// How long a drain waits for running calls. Unset, until they end or time out.
+    pub grace: Option<Duration>,
+    /// The memory for cached results, in front of the fleet's shared cache.
+    pub cache_bytes: u64,
+    /// Puts this worker's tools in the catalog even if it has moved on from them: for a rollback.
+    pub adopt: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let slots = NonZeroUsize::new(256).expect("not zero");
+        Self { slots, lease: Duration::from_secs(30), grace: None, cache_bytes: 64 << 20, adopt: false }
+    }
+}
+
+/// What all the tasks of a worker share.
+pub(crate) struct Core {
+    pub id: String,
+    pub bus: Bus,
+    pub settings: Settings,
+    pub roster: Roster,
+    pub slots: Arc<Slots>,
+    pub held: Held,
+    pub limiter: Limiter,
+    pub upstreams: Upstreams,
+    pub cache: ResultCache,
+    /// Taken in turn by calls on their last attempt, so that one that kills workers takes no other with it.
+    pub suspects: Arc<tokio::sync::Mutex<()>>,
+    /// Pulls and calls, which a drain waits for.
+    pub tasks: TaskTracker,
+    /// No more calls are taken or started.
+    pub draining: CancellationToken,
+    /// Running calls are stopped.
+    pub out_of_grace: CancellationToken,
+}
+
+/// A running worker. Call [`Worker::drain`] before the process exits.
+pub struct Worker {
+    core: Arc<Core>,
+    background: JoinSet<()>,
+}
+
+impl Worker {
+    /// Waits for NATS, lists the tools in the catalog, and serves them, following changes to `tools`.
+    pub async fn start(bus: Bus, settings: Settings, tools: watch::Receiver<Toolset>) -> Result<Self, Error> {
+        if settings.lease < Duration::from_secs(1) {
+            return Err(Error::Unsuitable("the lease must be at least 1s".into()));
+        }
+        bus.ready().await?;
+        let id = format!("{:012x}", fastrand::u64(..1 << 48));
+        let slots = Arc::new(Slots::new(settings.slots.get()));
+        let core = Arc::new(Core {
+            limiter: Limiter::new(&bus, &id, settings.lease, slots.clone()),
+            upstreams: Upstreams::new(&bus).await,
+            cache: ResultCache::new(bus.clone(), settings.cache_bytes, settings.lease),
+            roster: Roster::default(),
+            held: Held::default(),
+            suspects: Arc::default(),
+            tasks: TaskTracker::new(),
+            draining: CancellationToken::new(),
+            out_of_grace: CancellationToken::new(),
+            id,
+            bus,
+            settings,
+            slots,
+        });
+        let mut background = JoinSet::new();
+        background.spawn(obey_signals(core.clone(), core.bus.signals().await?));
+        background.spawn(confirm_holding(core.clone()));
+        background.spawn(Held::keep_leases(core.clone()));
+        background.spawn(intake::run(core.clone(), core.bus.rings().await?));
+        let mut announcer = Announcer::new(core.clone(), tools);
+        announcer.announce().await;
+        background.spawn(announcer.run());
+        Ok(Self { core, background })
+    }
+
+    /// Takes no more calls, hands back those that have not started, and waits for the rest as the grace period allows.
+    pub async fn drain(mut self) {
+        let core = &self.core;
+        core.draining.cancel();
+        core.tasks.close();
+        if tokio::time::timeout(core.settings.grace.unwrap_or(Duration::MAX), core.tasks.wait()).await.is_err() {
+            core.out_of_grace.cancel();
+            let _ = tokio::time::timeout(LAST_WORDS, core.tasks.wait()).await;
+        }
+        self.background.shutdown().await;
+        core.limiter.close().await;
+        let _ = core.bus.workers().delete(&core.id).await;
+        core.bus.flush().await;
+    }
+}
+
+async fn obey_signals(core: Arc<Core>, mut signals: impl futures::Stream<Item = Signal> + Unpin) {
+    let mut link = core.bus.link();
+    loop {
+        tokio::select! {
+            Some(signal) = signals.next() => match signal {
+                Signal::Stop { id, why } => core.held.stop(id, Stop::Interrupted(why)),
+                Signal::CachePurged => core.cache.forget_all(),
+            },
+            // A purge may have been missed.
+            Ok(()) = link.changed() => core.cache.forget_all(),
+            else => return,
+        }
+    }
+}
+
+async fn confirm_holding(core: Arc<Core>) {
+    let _ = core.bus.answer(Topic::HeldBy(&core.id), |id| core.held.contains(id)).await;
+}

@@ -1,0 +1,81 @@
+//! The REST front, and its OpenAPI description.
+
+mod calls;
+mod fleet;
+mod reply;
+mod request;
+mod stream;
+mod submit;
+mod tools;
+
+use std::sync::Arc;
+
+use axum::{Json, Router, http::StatusCode, response::IntoResponse, routing::get};
+use toolfleet_protocol::{CallError, Code, Event};
+use utoipa::{
+    OpenApi,
+    openapi::{
+        self, Ref, ResponseBuilder,
+        security::{Http, HttpAuthScheme, SecurityScheme},
+    },
+};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use crate::{Service, service::Refusal};
+
+type State = axum::extract::State<Arc<Service>>;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "toolfleet", description = "Runs AI agents' tool calls at scale."),
+    security(("key" = [])),
+    components(schemas(Event))
+)]
+struct Description;
+
+fn routes() -> OpenApiRouter<Arc<Service>> {
+    OpenApiRouter::with_openapi(Description::openapi())
+        .routes(routes!(submit::submit))
+        .routes(routes!(tools::list))
+        .routes(routes!(tools::show, tools::remove))
+        .routes(routes!(tools::purge_cache))
+        .routes(routes!(calls::list))
+        .routes(routes!(calls::cancel_all))
+        .routes(routes!(calls::show))
+        .routes(routes!(calls::details))
+        .routes(routes!(calls::events))
+        .routes(routes!(calls::cancel))
+        .routes(routes!(calls::rerun))
+        .routes(routes!(fleet::status))
+        .routes(routes!(fleet::healthz))
+        .routes(routes!(fleet::readyz))
+}
+
+/// The description of the REST interface, as `/openapi.json` serves it.
+pub fn openapi() -> openapi::OpenApi {
+    let mut description = routes().into_openapi();
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    description.components.get_or_insert_default().add_security_scheme("key", bearer);
+    let call = openapi::Content::new(Some(Ref::from_schema_name("Call")));
+    let refusal =
+        ResponseBuilder::new().description("A refusal, with its `error`").content("application/json", call).build();
+    for path in description.paths.paths.values_mut() {
+        for operation in [&mut path.get, &mut path.put, &mut path.post, &mut path.delete].into_iter().flatten() {
+            operation.responses.responses.insert("default".into(), refusal.clone().into());
+        }
+    }
+    description
+}
+
+pub fn router(service: Arc<Service>) -> Router {
+    let refuse = |code, message: &'static str| Refusal::from(CallError::new(code, message));
+    let describe = async |_: crate::service::Caller| Json(openapi());
+    Router::from(routes())
+        .route("/openapi.json", get(describe))
+        .fallback(async move || refuse(Code::NotFound, "there is no such endpoint; `/openapi.json` lists them"))
+        .method_not_allowed_fallback(async move || {
+            (StatusCode::METHOD_NOT_ALLOWED, refuse(Code::InvalidRequest, "this endpoint takes another method"))
+                .into_response()
+        })
+        .with_state(service)
+}

@@ -1,0 +1,61 @@
+//! Calls and refusals as HTTP responses.
+
+use axum::{
+    Json,
+    http::{HeaderValue, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use toolfleet_protocol::{CallId, Code};
+
+use crate::service::{CallJson, Refusal};
+
+impl IntoResponse for CallJson {
+    fn into_response(self) -> Response {
+        let mut response = Response::new(self.text.into());
+        response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        response
+    }
+}
+
+/// 202 and where to look, for a call that has not finished.
+pub fn detached(id: CallId, call: CallJson) -> Response {
+    if call.finished {
+        return call.into_response();
+    }
+    (StatusCode::ACCEPTED, [(header::LOCATION, format!("/v1/calls/{id}"))], call).into_response()
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let status = status_of(self.error().code);
+        let advice = match status {
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some([(header::RETRY_AFTER, "1")]),
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            _ => None,
+        };
+        (status, advice, Json(self.0)).into_response()
+    }
+}
+
+fn status_of(code: Code) -> StatusCode {
+    match code {
+        Code::InvalidRequest => StatusCode::BAD_REQUEST,
+        Code::Unauthorized => StatusCode::UNAUTHORIZED,
+        Code::Forbidden => StatusCode::FORBIDDEN,
+        Code::UnknownTool | Code::NotFound => StatusCode::NOT_FOUND,
+        Code::IdempotencyConflict | Code::Conflict => StatusCode::CONFLICT,
+        Code::Expired => StatusCode::GONE,
+        Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        Code::InvalidArguments => StatusCode::UNPROCESSABLE_ENTITY,
+        Code::Overloaded => StatusCode::TOO_MANY_REQUESTS,
+        Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        // An ending is an answer. A 5xx would invite clients and proxies to send the call again.
+        Code::ToolFailed
+        | Code::Timeout
+        | Code::Cancelled
+        | Code::OutcomeUnknown
+        | Code::ToolChanged
+        | Code::NotConnected
+        | Code::Denied => StatusCode::OK,
+    }
+}

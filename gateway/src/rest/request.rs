@@ -1,0 +1,169 @@
+//! Reading requests, with every mistake reported in the one error shape.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    body::Body,
+    extract::{FromRequest, FromRequestParts, Request},
+    http::{HeaderMap, header, request::Parts},
+};
+use bytes::Bytes;
+use futures::StreamExt;
+use http_body_util::{BodyExt, Limited};
+use serde::de::DeserializeOwned;
+use toolfleet_protocol::{CallError, Code, bounds};
+
+use crate::{
+    Service,
+    service::{Caller, Refusal},
+};
+
+/// The largest body of a request that carries no arguments.
+const SMALL_BODY: usize = 256 * 1024;
+/// How long a body may take to arrive.
+const BODY_TIME: Duration = Duration::from_secs(120);
+/// How long the rest of a refused body is read, so that a client still sending it gets to see the refusal.
+const DISCARD_TIME: Duration = Duration::from_secs(5);
+
+pub struct Path<T>(pub T);
+pub struct Query<T>(pub T);
+pub struct JsonBody<T>(pub T);
+
+/// What the `Prefer` header asks for (RFC 7240).
+#[derive(Debug, Default, PartialEq)]
+pub struct Prefer {
+    pub respond_async: bool,
+    pub wait: Option<Duration>,
+}
+
+pub fn text<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, CallError> {
+    let value = headers.get(name).map(|value| std::str::from_utf8(value.as_bytes()).map(str::trim));
+    value.transpose().map_err(|_| invalid(format!("the header `{name}` is not UTF-8")))
+}
+
+/// The items of a header that holds a list, such as `Accept`, without their parameters.
+pub fn items<'a>(headers: &'a HeaderMap, name: &str) -> impl Iterator<Item = &'a str> {
+    let values = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
+    values.flat_map(|value| value.split(',')).map(|item| item.split(';').next().unwrap_or_default().trim())
+}
+
+impl Prefer {
+    pub fn of(headers: &HeaderMap) -> Self {
+        let mut prefer = Self::default();
+        // People also separate these two by a semicolon.
+        let values = headers.get_all("prefer").into_iter().filter_map(|value| value.to_str().ok());
+        for preference in values.flat_map(|value| value.split([',', ';'])) {
+            let (name, value) = preference.split_once('=').unwrap_or((preference, ""));
+            prefer.respond_async |= name.trim().eq_ignore_ascii_case("respond-async");
+            if name.trim().eq_ignore_ascii_case("wait") {
+                let seconds = value.trim().trim_matches('"').parse().ok();
+                prefer.wait = seconds
+                    .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+                    .filter(|wait| !wait.is_zero());
+            }
+        }
+        prefer
+    }
+}
+
+/// Reads a body of at most `limit` bytes, and else gives `too_large`.
+pub async fn body(
+    headers: &HeaderMap,
+    mut body: Body,
+    limit: usize,
+    too_large: impl Fn() -> CallError,
+) -> Result<Bytes, CallError> {
+    let announced = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
+    if announced.is_none_or(|length| length <= limit) {
+        match tokio::time::timeout(BODY_TIME, Limited::new(&mut body, limit).collect()).await {
+            Ok(Ok(collected)) => return Ok(collected.to_bytes()),
+            Ok(Err(error)) if error.is::<http_body_util::LengthLimitError>() => {}
+            Ok(Err(error)) => return Err(invalid(format!("the body broke off: {error}"))),
+            Err(_) => return Err(invalid(format!("the body took longer than {} s to arrive", BODY_TIME.as_secs()))),
+        }
+    } else if headers.contains_key(header::EXPECT) {
+        return Err(too_large());
+    }
+    tokio::spawn(tokio::time::timeout(
+        DISCARD_TIME,
+        body.into_data_stream().take_while(|data| std::future::ready(data.is_ok())).count(),
+    ));
+    Err(too_large())
+}
+
+/// Parses a JSON body, where none at all is the empty object. An error names the field.
+pub fn parse<T: DeserializeOwned>(body: &[u8], code: Code) -> Result<T, CallError> {
+    let body = Some(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii())
+        .filter(|body| !body.is_empty())
+        .unwrap_or(b"{}");
+    if !body.starts_with(b"{") {
+        return Err(CallError::new(code, "the body must be a JSON object"));
+    }
+    serde_json::from_slice(body).map_err(|error| {
+        let tracked = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(body)).err();
+        CallError::new(
+            code,
+            format!("the body is not valid: {}", tracked.map_or(error.to_string(), |error| error.to_string())),
+        )
+    })
+}
+
+fn invalid(message: String) -> CallError {
+    CallError::new(Code::InvalidRequest, message)
+}
+
+impl FromRequestParts<Arc<Service>> for Caller {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, service: &Arc<Service>) -> Result<Self, Refusal> {
+        let credentials = text(&parts.headers, "authorization").ok().flatten().and_then(|value| value.split_once(' '));
+        let key = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, key)| key.trim());
+        Ok(service.authenticate(key, text(&parts.headers, "toolfleet-tenant")?)?)
+    }
+}
+
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refusal> {
+        let path = axum::extract::Path::from_request_parts(parts, state).await;
+        Ok(Self(path.map_err(|rejection| invalid(rejection.body_text()))?.0))
+    }
+}
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
+        Ok(Self(axum::extract::Query::try_from_uri(&parts.uri).map_err(|rejection| invalid(rejection.body_text()))?.0))
+    }
+}
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for JsonBody<T> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
+        let (parts, content) = request.into_parts();
+        let text = body(&parts.headers, content, SMALL_BODY, || bounds::too_large("the body", SMALL_BODY)).await?;
+        Ok(Self(parse(&text, Code::InvalidRequest)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn preferences_are_read_as_people_write_them() {
+        let prefer =
+            |value: &str| Prefer::of(&HeaderMap::from_iter([("prefer".parse().unwrap(), value.parse().unwrap())]));
+        for value in
+            ["respond-async, wait=30", "Wait = \"30\" ; Respond-Async", "handling=lenient,respond-async,wait=30"]
+        {
+            assert_eq!(prefer(value), Prefer { respond_async: true, wait: Some(Duration::from_secs(30)) }, "{value}");
+        }
+        for value in ["wait=-1", "wait=soon", "wait=1e999", ""] {
+            assert_eq!(prefer(value), Prefer::default(), "{value}");
+        }
+    }
+}

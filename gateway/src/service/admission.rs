@@ -1,0 +1,77 @@
+//! Refusing calls early enough that the accepted ones always have room to end.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use toolfleet_bus::{Bus, Lane, Room, Survey};
+use toolfleet_protocol::{CallError, Code, Tenant};
+
+/// A survey younger than this is good enough to refuse on.
+const FRESH: Duration = Duration::from_millis(50);
+/// How long a lane is taken to exist. The sweeper only closes lanes that have been empty for far longer.
+const LANE_KNOWN_FOR: Duration = Duration::from_secs(60);
+
+pub struct Admission {
+    bus: Bus,
+    room: Room,
+    books: Mutex<Books>,
+}
+
+#[derive(Default)]
+struct Books {
+    survey_began_at: Option<Instant>,
+    /// What this gateway admitted since it saw that survey.
+    calls: HashMap<Tenant, u64>,
+    bytes: u64,
+    opened: HashMap<Lane, Instant>,
+}
+
+impl Admission {
+    pub fn new(bus: Bus, room: Room) -> Self {
+        Self { bus, room, books: Mutex::default() }
+    }
+
+    /// Makes sure that there is room for a call, and a lane to put it in.
+    pub async fn admit(&self, lane: &Lane, bytes: u64) -> Result<(), CallError> {
+        // Without a survey NATS is away, and the write itself waits for it or fails.
+        if let Ok(survey) = self.bus.survey()
+            && let Err(shortage) = self.count(&survey, lane, bytes)
+        {
+            if survey.began_at.elapsed() < FRESH {
+                return Err(shortage);
+            }
+            self.count(&*Box::pin(self.bus.fresh_survey()).await?, lane, bytes)?;
+        }
+        if !self.is_open(lane) {
+            let asked_at = Instant::now();
+            Box::pin(self.bus.open_lane(lane)).await?;
+            self.books.lock().opened.insert(lane.clone(), asked_at);
+        }
+        Ok(())
+    }
+
+    fn count(&self, survey: &Survey, lane: &Lane, bytes: u64) -> Result<(), CallError> {
+        let books = &mut *self.books.lock();
+        if books.survey_began_at < Some(survey.began_at) {
+            (books.survey_began_at, books.bytes) = (Some(survey.began_at), 0);
+            books.calls.clear();
+            books.opened.retain(|_, opened_at| opened_at.elapsed() < LANE_KNOWN_FOR);
+        }
+        let calls = books.calls.entry(lane.tenant.clone()).or_default();
+        if let Some(shortage) = self.room.shortage(survey, lane.class, &lane.tenant, *calls, books.bytes + bytes) {
+            return Err(CallError::new(Code::Overloaded, format!("{shortage}; try again shortly")));
+        }
+        *calls += 1;
+        books.bytes += bytes;
+        Ok(())
+    }
+
+    /// Lanes in memory do not survive a restart of NATS.
+    fn is_open(&self, lane: &Lane) -> bool {
+        let opened_at = self.books.lock().opened.get(lane).copied();
+        opened_at.zip(self.bus.connected_since()).is_some_and(|(opened_at, connected_at)| opened_at > connected_at)
+    }
+}

@@ -1,0 +1,115 @@
+//! Reading, cancelling and rerunning one call.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::Serialize;
+use toolfleet_bus::{Entry, Error, Head, Record};
+use toolfleet_protocol::{
+    Call, CallError, Code, Envelope, EventLine, Json,
+    lifecycle::{Interruption, State},
+};
+
+use super::{CallSummary, Caller, Mode, Refusal, Service, Submission, Watch};
+
+/// A [`Call`] as JSON text, which a front can send on as it is.
+#[derive(Debug, Clone)]
+pub struct CallJson {
+    pub text: Bytes,
+    pub finished: bool,
+}
+
+impl CallJson {
+    pub(super) fn unfinished(envelope: &Envelope, state: &State) -> Self {
+        let call = Call::unfinished(envelope, state.status, state.attempts);
+        Self { text: serde_json::to_vec(&call).expect("a call is JSON").into(), finished: false }
+    }
+
+    pub fn parse(&self) -> Result<Call, CallError> {
+        Ok(serde_json::from_slice(&self.text).map_err(Error::from)?)
+    }
+}
+
+/// A call with all that is known of it.
+#[derive(Debug, Serialize, utoipa::ToSchema)]
+pub struct CallDetails {
+    #[serde(flatten)]
+    pub summary: CallSummary,
+    pub arguments: Json,
+}
+
+impl Service {
+    pub async fn call(&self, caller: &Caller, id: &str) -> Result<CallJson, CallError> {
+        self.as_it_stands(&self.find(caller, id).await?.envelope).await
+    }
+
+    pub async fn details(&self, caller: &Caller, id: &str) -> Result<CallDetails, CallError> {
+        let entry = self.find(caller, id).await?;
+        let head = self.bus.settled_head(&entry.envelope).await?;
+        let call = self.call_at(&entry.envelope, &head).await?.parse()?;
+        Ok(CallDetails {
+            arguments: self.arguments(&entry).await?,
+            summary: CallSummary::new(entry.envelope, &head, call),
+        })
+    }
+
+    pub async fn watch(self: &Arc<Self>, caller: &Caller, id: &str) -> Result<Watch, CallError> {
+        self.watch_entry(self.find(caller, id).await?).await
+    }
+
+    /// Gives the call's ending, which is not a cancellation if the call had ended before.
+    pub async fn cancel(&self, caller: &Caller, id: &str) -> Result<CallJson, CallError> {
+        let ending = self.bus.interrupt(&self.find(caller, id).await?.envelope, Interruption::Cancelled).await?;
+        Ok(self.finished(&ending).await?)
+    }
+
+    /// Makes a new, detached call like a finished one.
+    pub async fn rerun(self: &Arc<Self>, caller: &Caller, id: &str) -> Result<Watch, Refusal> {
+        let entry = self.find(caller, id).await?;
+        if self.bus.settled_head(&entry.envelope).await?.ending().is_none() {
+            return Err(
+                CallError::new(Code::Conflict, "the call has not finished: cancel it before running it again").into()
+            );
+        }
+        let arguments = Some(self.arguments(&entry).await?);
+        let Envelope { tool, tenant, agent, user_id, session_id, .. } = entry.envelope;
+        let mut as_before = caller.clone();
+        (as_before.tenant, as_before.agent) = (tenant, agent);
+        let submission =
+            Submission { arguments, mode: Mode::Detach, user_id, session_id, no_cache: true, ..Submission::default() };
+        self.submit(&as_before, &tool, submission).await
+    }
+
+    /// Another's call looks the same as one that does not exist.
+    async fn find(&self, caller: &Caller, id: &str) -> Result<Entry, CallError> {
+        let entry = match id.parse() {
+            Ok(id) => self.bus.entry(id, caller.reach()).await?,
+            Err(_) => None,
+        };
+        let missing = || CallError::new(Code::NotFound, "there is no such call, or it is no longer kept");
+        entry.filter(|entry| caller.may_see(&entry.envelope)).ok_or_else(missing)
+    }
+
+    async fn arguments(&self, entry: &Entry) -> Result<Json, Error> {
+        Ok(serde_json::from_slice(&self.bus.load(&entry.arguments).await?)?)
+    }
+
+    pub(super) async fn as_it_stands(&self, envelope: &Envelope) -> Result<CallJson, CallError> {
+        Ok(self.call_at(envelope, &self.bus.settled_head(envelope).await?).await?)
+    }
+
+    pub(super) async fn call_at(&self, envelope: &Envelope, head: &Head) -> Result<CallJson, Error> {
+        match head.ending() {
+            Some(ending) => self.finished(ending).await,
+            None => Ok(CallJson::unfinished(envelope, &head.state())),
+        }
+    }
+
+    pub(super) async fn finished(&self, ending: &Record) -> Result<CallJson, Error> {
+        let last = EventLine::split(self.bus.load(&ending.events).await?).last();
+        let text = last
+            .and_then(|line| line.finished_call())
+            .ok_or_else(|| Error::Unreadable("an ending has no call".into()))?;
+        Ok(CallJson { text, finished: true })
+    }
+}

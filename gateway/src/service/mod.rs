@@ -1,0 +1,93 @@
+//! What a gateway does, whichever front asks for it.
+
+mod admission;
+mod caller;
+mod calls;
+mod events;
+mod hang_up;
+mod search;
+mod status;
+mod submit;
+mod tools;
+mod watch;
+
+use std::sync::Arc;
+
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use toolfleet_bus::{Bus, Doorbell, Error, Listed, Live, Mirror, Presence, Sweeper, Topic};
+use toolfleet_protocol::{CallError, Code};
+
+pub use caller::Caller;
+pub use calls::{CallDetails, CallJson};
+pub use events::{Cursor, EventBatch};
+pub use search::{CallPage, CallQuery, CallSummary};
+pub use status::{FleetStatus, Storage, ToolLoad, WorkerStatus};
+pub use submit::{Mode, Refusal, Submission};
+pub use tools::ToolInfo;
+pub use watch::Watch;
+
+use self::{admission::Admission, hang_up::Readers};
+use crate::Settings;
+
+pub struct Service {
+    bus: Bus,
+    settings: Settings,
+    admin_key: blake3::Hash,
+    catalog: Mirror<Listed>,
+    workers: Mirror<Presence>,
+    live: Live,
+    doorbell: Doorbell,
+    admission: Admission,
+    readers: Readers,
+    draining: CancellationToken,
+}
+
+impl Service {
+    /// Also gives the background tasks, which end when they are dropped.
+    pub(crate) async fn start(bus: Bus, settings: Settings) -> Result<(Arc<Self>, JoinSet<()>), Error> {
+        let service = Arc::new(Self {
+            admin_key: blake3::hash(settings.admin_key.as_bytes()),
+            catalog: bus.catalog().mirror(),
+            workers: bus.workers().mirror(),
+            live: Live::new(bus.clone()).await?,
+            doorbell: Doorbell::new(bus.clone()),
+            admission: Admission::new(bus.clone(), settings.room.clone()),
+            readers: Readers::default(),
+            draining: CancellationToken::new(),
+            bus,
+            settings,
+        });
+        let mut background = JoinSet::new();
+        let (sweeping, answering) = (service.clone(), service.clone());
+        background.spawn(async move {
+            sweeping.workers.loaded().await;
+            Sweeper::new(sweeping.bus.clone(), sweeping.settings.room.clone())
+                .run(|tool| sweeping.is_served(tool))
+                .await;
+        });
+        background
+            .spawn(async move { drop(answering.bus.answer(Topic::BeingRead, |id| answering.is_being_read(id)).await) });
+        Ok((service, background))
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Cancelled once the gateway has been told to stop.
+    pub fn draining(&self) -> &CancellationToken {
+        &self.draining
+    }
+
+    /// Says why this gateway should get no requests, if it should not.
+    pub fn readiness(&self) -> Result<(), CallError> {
+        self.bus.survey()?;
+        let not_ready = |why: &str| Err(CallError::new(Code::Unavailable, why));
+        match (self.draining.is_cancelled(), self.catalog.is_loaded()) {
+            (true, _) => not_ready("the gateway is shutting down"),
+            (_, false) => not_ready("the catalog is still loading"),
+            _ => Ok(()),
+        }
+    }
+}

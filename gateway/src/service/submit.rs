@@ -1,0 +1,300 @@
+//! Checking a call and putting it on the queue.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use toolfleet_bus::{Body, Entry, Error, Lane, Listed};
+use toolfleet_protocol::{
+    Call, CallError, CallId, Class, Code, Definition, Effect, Envelope, Json, Rule, Scope, Slug, Timestamp, Trace,
+    WaitReason, Waiting, bounds, lifecycle::Interruption,
+};
+use toolfleet_telemetry::spans;
+use tracing::Instrument;
+
+use super::{Caller, Service, Watch};
+
+/// The time that a call gets beyond its tool's timeout, unless it is detached.
+const TIME_TO_WAIT: Duration = Duration::from_secs(5 * 60);
+const DETACHED_DEADLINE: Duration = Duration::from_secs(24 * 3600);
+/// Larger arguments are checked off the threads that serve requests.
+const LARGE_ARGUMENTS: usize = 256 * 1024;
+/// With this many of a lane's calls at workers, they take no more until some have run.
+const FULL_WAITING_ROOM: u64 = 512;
+
+/// How the caller will get the result.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Mode {
+    #[default]
+    Wait,
+    Stream,
+    Detach,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Submission {
+    pub arguments: Option<Json>,
+    pub mode: Mode,
+    pub user_id: Option<String>,
+    pub session_id: Option<String>,
+    pub deadline: Option<Duration>,
+    pub idempotency_key: Option<String>,
+    pub no_cache: bool,
+    pub trace: Option<Trace>,
+}
+
+/// Why a request got no proper answer, in the shape of a call. It has an id if the call may exist all the same.
+#[derive(Debug)]
+pub struct Refusal(pub Box<Call>);
+
+impl Refusal {
+    /// For a call whose fate NATS did not tell us.
+    pub(super) fn of_unknown_fate(call: &Envelope, cause: Error) -> Self {
+        let error = match call.effect {
+            Effect::Write => {
+                let advice = "the write may have taken effect, or may yet: read the call by its id before repeating it";
+                CallError::new(Code::OutcomeUnknown, format!("{cause}; {advice}"))
+            }
+            _ => CallError::from(cause).retryable(true),
+        };
+        Self(Box::new(Call::failed(call, 0, error)))
+    }
+
+    pub fn error(&self) -> &CallError {
+        self.0.error.as_ref().expect("a refusal has an error")
+    }
+
+    fn of_tool(mut self, tool: &str) -> Self {
+        self.0.tool = tool.parse().ok();
+        self
+    }
+}
+
+impl<E: Into<CallError>> From<E> for Refusal {
+    fn from(error: E) -> Self {
+        Self(Box::new(Call::refused(None, error.into())))
+    }
+}
+
+impl Service {
+    /// Accepts a call, or finds the one that its idempotency key already made.
+    pub async fn submit(
+        self: &Arc<Self>,
+        caller: &Caller,
+        tool: &str,
+        submission: Submission,
+    ) -> Result<Watch, Refusal> {
+        let submit = async {
+            let listed = self.tool(caller, tool).await?;
+            let span = spans::submit(&listed.definition.slug);
+            self.submit_to(caller, listed, submission).instrument(span).await
+        };
+        submit.await.map_err(|refusal| refusal.of_tool(tool))
+    }
+
+    async fn submit_to(
+        self: &Arc<Self>,
+        caller: &Caller,
+        listed: Arc<Listed>,
+        mut submission: Submission,
+    ) -> Result<Watch, Refusal> {
+        submission.check()?;
+        let (tool, mode) = (&listed.definition, submission.mode);
+        let wants_fingerprint = tool.cache.is_some() || submission.idempotency_key.is_some();
+        let (arguments, fingerprint) = check_arguments(&listed, submission.arguments.take(), wants_fingerprint).await?;
+        let accepted_at = Timestamp::now();
+        let mut envelope = Envelope {
+            v: Envelope::FORMAT,
+            id: self.id_for(caller, tool, &submission, accepted_at),
+            tool: tool.slug.clone(),
+            version: listed.version.clone(),
+            effect: tool.effect,
+            tenant: caller.tenant.clone(),
+            agent: caller.agent.clone(),
+            accepted_at,
+            deadline: accepted_at + submission.time_allowed(tool),
+            user_id: submission.user_id,
+            session_id: submission.session_id,
+            options: None,
+            fingerprint,
+            no_cache: submission.no_cache,
+            trace: submission.trace,
+            waiting: None,
+        };
+        let lane = Lane::of(&envelope);
+        envelope.waiting = self.certain_wait(tool, &lane).await;
+        let is_keyed = lane.class == Class::Keyed;
+
+        let arguments = Bytes::from(arguments.into_string());
+        if let Err(refusal) = self.admission.admit(&lane, arguments.len() as u64).await {
+            // A retry takes no room.
+            let earlier = if is_keyed && refusal.code == Code::Overloaded {
+                Box::pin(self.earlier_call(&envelope)).await?
+            } else {
+                None
+            };
+            return earlier.ok_or(refusal.into());
+        }
+        let arguments = self.bus.body(&envelope, arguments).await?;
+        let envelope = Arc::new(envelope);
+        let mut watch = Watch::new(self, self.live.expect(envelope.clone()).await?, mode);
+        if lane.class == Class::Quick && mode == Mode::Wait {
+            // Nobody else knows of this call, and its caller notices if it is lost: no need to hear back first.
+            self.bus.offer(&envelope, &arguments).await;
+            watch.resend_if_lost(arguments);
+        } else {
+            match Box::pin(self.enqueue(&envelope, &arguments)).await? {
+                Enqueued::At(sequence) => watch.accepted_at(sequence),
+                Enqueued::Before(earlier) => watch = *earlier,
+            }
+        }
+        self.doorbell.ring(lane).await;
+        if envelope.waiting.as_ref().is_some_and(|waiting| waiting.until >= Some(envelope.deadline))
+            && watch.is_for(&envelope)
+        {
+            let _ = Box::pin(self.bus.interrupt(&envelope, Interruption::NoTurnInTime)).await;
+        }
+        Ok(watch)
+    }
+
+    fn id_for(&self, caller: &Caller, tool: &Definition, submission: &Submission, now: Timestamp) -> CallId {
+        let shard = |class| toolfleet_bus::Shard::for_tool(class, &tool.slug).index;
+        if let Some(key) = &submission.idempotency_key {
+            let user = submission.user_id.as_deref().unwrap_or_default();
+            return CallId::keyed(shard(Class::Keyed), &[&caller.tenant, &caller.agent.name, user, &tool.slug, key]);
+        }
+        let is_quick = tool.effect == Effect::Read && !tool.durable && submission.mode != Mode::Detach;
+        let class = if is_quick { Class::Quick } else { Class::Durable };
+        CallId::fresh(class, shard(class), self.live.route(), now)
+    }
+
+    async fn enqueue(self: &Arc<Self>, envelope: &Envelope, arguments: &Body) -> Result<Enqueued, Refusal> {
+        loop {
+            match self.bus.accept(envelope, arguments).await {
+                Ok(sequence) => return Ok(Enqueued::At(sequence)),
+                Err(Error::Conflict) => {
+                    if let Some(earlier) = self.earlier_call(envelope).await? {
+                        return Ok(Enqueued::Before(Box::new(earlier)));
+                    }
+                }
+                Err(error @ Error::Unconfirmed) if envelope.effect == Effect::Write => {
+                    return Err(Refusal::of_unknown_fate(envelope, error));
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// The call that holds this one's idempotency key, after clearing away one whose time is up.
+    async fn earlier_call(self: &Arc<Self>, envelope: &Envelope) -> Result<Option<Watch>, Refusal> {
+        let entry = self.bus.entry(envelope.id, Some(&envelope.tenant)).await?;
+        let head = match self.bus.head(envelope).await {
+            Err(Error::Gone) => return Ok(None),
+            head => head?,
+        };
+        if let Some(ending) = head.ending().filter(|ending| ending.at.elapsed() > Class::Keyed.kept_for()) {
+            self.bus.forget(envelope, ending).await?;
+            return Ok(None);
+        }
+        match entry {
+            Some(entry) if entry.envelope.fingerprint == envelope.fingerprint => {
+                Ok(Some(self.watch_entry(entry).await?))
+            }
+            Some(Entry { envelope: earlier, .. }) => {
+                let message = format!("this idempotency key belongs to call {}, which has other arguments", earlier.id);
+                Err(CallError::new(Code::IdempotencyConflict, message).into())
+            }
+            None => Err(Error::Unavailable("the call with this idempotency key is being removed".into()).into()),
+        }
+    }
+
+    /// A wait that no worker would tell the caller of, since none will take the call for a while.
+    async fn certain_wait(&self, tool: &Definition, lane: &Lane) -> Option<Waiting> {
+        if !self.is_served(&tool.slug) && !Box::pin(self.is_served_after_all(&tool.slug)).await {
+            let message = "no worker serves this tool right now, and the call waits for one".into();
+            return Some(Waiting { reason: WaitReason::NoWorker, message, until: None });
+        }
+        // Cache hits and other users' calls would not wait for the backlog.
+        let limits = tool.limits.iter().filter(|limit| limit.per != Scope::User && tool.cache.is_none());
+        let rates = limits.filter_map(|limit| match &limit.rule {
+            Rule::Rate { windows, .. } => windows.iter().min_by_key(|window| window.period),
+            Rule::Concurrency(_) => None,
+        });
+        let rate = rates.max_by_key(|rate| rate.interval())?;
+        let survey = self.bus.survey().ok()?;
+        let load =
+            survey.lanes().find(|load| load.lane == *lane && load.queued > 0 && load.delivered >= FULL_WAITING_ROOM)?;
+        let backlog = rate.interval().saturating_mul(load.queued.try_into().unwrap_or(u32::MAX));
+        let until = Some(Timestamp::now() - survey.began_at.elapsed() + backlog);
+        let message = format!("waiting behind {} calls for the rate limit of {rate}", load.unfinished());
+        Some(Waiting { reason: WaitReason::RateLimit, message, until })
+    }
+
+    /// The mirror of the workers may be a moment behind that of the catalog.
+    async fn is_served_after_all(&self, tool: &Slug) -> bool {
+        let is_new = self.catalog.get(tool).is_some_and(|listed| listed.listed_at.elapsed() < Duration::from_secs(1));
+        let just_connected = self.bus.connected_since().is_none_or(|at| at.elapsed() < Duration::from_secs(1));
+        just_connected || (is_new && self.workers.refresh().await.is_ok() && self.is_served(tool))
+    }
+}
+
+enum Enqueued {
+    At(u64),
+    Before(Box<Watch>),
+}
+
+impl Submission {
+    fn check(&self) -> Result<(), CallError> {
+        let invalid = |message: String| Err(CallError::new(Code::InvalidArguments, message));
+        let labels = [
+            ("`user_id`", &self.user_id),
+            ("`session_id`", &self.session_id),
+            ("the idempotency key", &self.idempotency_key),
+        ];
+        for (name, label) in labels.into_iter().filter_map(|(name, label)| Some((name, label.as_ref()?))) {
+            if label.is_empty() || label.len() > bounds::LABEL_BYTES || label.contains(char::is_control) {
+                return invalid(format!(
+                    "{name} must be 1 to {} bytes, with no control characters",
+                    bounds::LABEL_BYTES
+                ));
+            }
+        }
+        if self.deadline.is_some_and(|deadline| deadline.is_zero() || deadline > bounds::DEADLINE) {
+            return invalid(format!(
+                "`deadline` must be above zero and at most {}",
+                humantime::format_duration(bounds::DEADLINE)
+            ));
+        }
+        if self.arguments.as_ref().is_some_and(|arguments| arguments.as_str().len() > bounds::ARGUMENT_BYTES) {
+            return Err(bounds::too_large("the arguments", bounds::ARGUMENT_BYTES));
+        }
+        Ok(())
+    }
+
+    fn time_allowed(&self, tool: &Definition) -> Duration {
+        let usual = TIME_TO_WAIT + tool.timeout;
+        self.deadline.unwrap_or(if self.mode == Mode::Detach { DETACHED_DEADLINE.max(usual) } else { usual })
+    }
+}
+
+/// Gives the arguments as the tool should get them, and their fingerprint if it is wanted.
+async fn check_arguments(
+    listed: &Arc<Listed>,
+    arguments: Option<Json>,
+    wants_fingerprint: bool,
+) -> Result<(Json, Option<String>), CallError> {
+    let is_large = arguments.as_ref().is_some_and(|arguments| arguments.as_str().len() > LARGE_ARGUMENTS);
+    let listed = listed.clone();
+    let check = move || {
+        let broken = |why: &str| CallError::new(Code::ToolFailed, format!("the tool's schema is not valid: {why}"));
+        let arguments = listed.schema().map_err(broken)?.check(arguments)?;
+        let fingerprint = wants_fingerprint.then(|| arguments.fingerprint());
+        Ok((arguments, fingerprint))
+    };
+    if is_large {
+        tokio::task::spawn_blocking(check)
+            .await
+            .map_err(|error| CallError::new(Code::Unavailable, error.to_string()))?
+    } else {
+        check()
+    }
+}

@@ -1,0 +1,106 @@
+//! A caller's hold on a call, until it has the ending or hangs up.
+
+use std::{sync::Arc, time::Duration};
+
+use toolfleet_bus::{Body, Entry, Error, Follower, Lane};
+use toolfleet_protocol::{CallError, Class, Envelope};
+use toolfleet_telemetry::spans;
+use tracing::Instrument;
+
+use super::{CallJson, Mode, Refusal, Service, hang_up::Reader};
+
+/// How often a quick call that NATS lost is sent again.
+const RESENDS: usize = 3;
+
+/// Dropping this before the ending is a hang-up, which cancels a quick call.
+pub struct Watch {
+    pub(super) service: Arc<Service>,
+    pub(super) follower: Follower,
+    /// Known for every call but an offered one, which is only ever waited for.
+    pub(super) entry_sequence: u64,
+    pub(super) reader: Option<Reader>,
+    offered_arguments: Option<Body>,
+}
+
+impl Service {
+    pub(super) async fn watch_entry(self: &Arc<Self>, entry: Entry) -> Result<Watch, CallError> {
+        let mut watch = Watch::new(self, self.live.follow(Arc::new(entry.envelope)).await?, Mode::Stream);
+        watch.accepted_at(entry.sequence);
+        Ok(watch)
+    }
+}
+
+impl Watch {
+    pub(super) fn new(service: &Arc<Service>, follower: Follower, mode: Mode) -> Self {
+        let envelope = follower.envelope();
+        let reader = (envelope.id.class() == Class::Quick).then(|| Reader::new(service, envelope.clone(), mode));
+        Self { service: service.clone(), follower, entry_sequence: 0, reader, offered_arguments: None }
+    }
+
+    pub(super) fn accepted_at(&mut self, sequence: u64) {
+        self.entry_sequence = sequence;
+    }
+
+    pub(super) fn resend_if_lost(&mut self, arguments: Body) {
+        self.offered_arguments = Some(arguments);
+    }
+
+    pub(super) fn is_for(&self, envelope: &Arc<Envelope>) -> bool {
+        Arc::ptr_eq(self.envelope(), envelope)
+    }
+
+    pub fn envelope(&self) -> &Arc<Envelope> {
+        self.follower.envelope()
+    }
+
+    /// Waits for the call to finish.
+    pub async fn ending(&mut self) -> Result<CallJson, Refusal> {
+        let span = spans::await_ending(self.envelope());
+        let ending = self.await_ending().instrument(span).await;
+        self.reader.iter_mut().for_each(Reader::saw_the_end);
+        ending.map_err(|error| Refusal::of_unknown_fate(self.envelope(), error))
+    }
+
+    /// The call once it has finished, or as it stands after `patience`.
+    pub async fn within(&mut self, patience: Duration) -> Result<CallJson, Refusal> {
+        if let Ok(ending) = tokio::time::timeout(patience, self.ending()).await {
+            return ending;
+        }
+        // The call was accepted, so a caller that could not be told more must still not take it for refused.
+        let queued = || CallJson::unfinished(self.envelope(), &Default::default());
+        Ok(Box::pin(self.service.as_it_stands(self.envelope())).await.unwrap_or_else(|_| queued()))
+    }
+
+    /// The call as it was accepted or, if it was there before, as it stands.
+    pub async fn at_once(&self) -> Result<CallJson, Refusal> {
+        if self.follower.is_new() {
+            return Ok(CallJson::unfinished(self.envelope(), &Default::default()));
+        }
+        Ok(self.service.as_it_stands(self.envelope()).await?)
+    }
+
+    async fn await_ending(&mut self) -> Result<CallJson, Error> {
+        let mut resends = 0;
+        loop {
+            let ending = match self.follower.ending().await {
+                Ok(record) => self.service.finished(&record).await,
+                Err(error) => Err(error),
+            };
+            match (ending, &self.offered_arguments) {
+                (Err(Error::Gone), Some(arguments)) if resends < RESENDS => Box::pin(self.resend(arguments)).await?,
+                (ending, _) => return ending,
+            }
+            resends += 1;
+        }
+    }
+
+    async fn resend(&self, arguments: &Body) -> Result<(), Error> {
+        let (bus, lane) = (&self.service.bus, Lane::of(self.envelope()));
+        bus.open_lane(&lane).await?;
+        match bus.accept(self.envelope(), arguments).await {
+            Ok(_) | Err(Error::Conflict) => self.service.doorbell.ring(lane).await,
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}

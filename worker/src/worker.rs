@@ -104,11 +104,20 @@ impl Worker {
     }
 
     /// Takes no more calls, hands back those that have not started, and waits for the rest as the grace period allows.
-    pub async fn drain(mut self) {
+    pub async fn drain(self) {
+        self.drain_until(std::future::pending()).await;
+    }
+
+    /// Drains, but ends the grace period early if `force` resolves.
+    pub async fn drain_until(mut self, force: impl Future<Output = ()>) {
         let core = &self.core;
         core.draining.cancel();
         core.tasks.close();
-        if tokio::time::timeout(core.settings.grace.unwrap_or(Duration::MAX), core.tasks.wait()).await.is_err() {
+        let cut_short = tokio::select! {
+            waited = tokio::time::timeout(core.settings.grace.unwrap_or(Duration::MAX), core.tasks.wait()) => waited.is_err(),
+            () = force => true,
+        };
+        if cut_short {
             core.out_of_grace.cancel();
             let _ = tokio::time::timeout(LAST_WORDS, core.tasks.wait()).await;
         }

@@ -1,0 +1,84 @@
+//! A call's events, read as SSE and resumed from the last cursor whenever the connection breaks.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use futures::TryStreamExt;
+use reqwest::{RequestBuilder, Response, header::ACCEPT};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt};
+use tokio_util::io::StreamReader;
+use toolfleet_protocol::{CallError, CallId, Code, Event};
+
+use super::Client;
+
+/// How long a gateway may stay away, as in a restart.
+const TIME_TO_RESUME: Duration = Duration::from_secs(30);
+const SSE: &str = "text/event-stream";
+
+type Body = std::pin::Pin<Box<dyn AsyncBufRead>>;
+
+pub struct EventStream<'a> {
+    client: &'a Client,
+    body: Body,
+    /// Known once the first event has come.
+    pub id: Option<CallId>,
+    cursor: Option<String>,
+}
+
+impl<'a> EventStream<'a> {
+    /// Sends a request that makes a call or reads its events.
+    pub async fn open(client: &'a Client, request: RequestBuilder) -> Result<Self> {
+        let body = body_of(client.send(request.header(ACCEPT, SSE)).await?);
+        Ok(Self { client, body, id: None, cursor: None })
+    }
+
+    /// The next event, and its JSON as the gateway sent it. An event of an unknown type is `None`.
+    pub async fn next(&mut self) -> Result<(Option<Event>, String)> {
+        let mut broken_since = None;
+        loop {
+            if let Some(text) = self.read().await {
+                let event = Event::parse(text.as_bytes())?;
+                if let Some(Event::Accepted { id }) = event {
+                    self.id = Some(id);
+                }
+                return Ok((event, text));
+            }
+            let unnamed = || CallError::new(Code::OutcomeUnknown, "the connection broke before the call was confirmed");
+            let id = self.id.ok_or_else(unnamed)?;
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            let request = self.client.get(&["calls", &id.to_string(), "events"]).header(ACCEPT, SSE);
+            let request = self.cursor.iter().fold(request, |request, cursor| request.header("Last-Event-ID", cursor));
+            match self.client.send(request).await {
+                Ok(response) => (self.body, broken_since) = (body_of(response), None),
+                Err(error) if !error.downcast_ref::<CallError>().is_some_and(|it| it.retryable) => return Err(error),
+                Err(_) if broken_since.get_or_insert_with(Instant::now).elapsed() < TIME_TO_RESUME => {}
+                Err(error) => {
+                    let advice = format!("{error}; the call may go on: see `toolfleet calls follow {id}`");
+                    return Err(anyhow!(CallError::new(Code::OutcomeUnknown, advice)));
+                }
+            }
+        }
+    }
+
+    /// The data of the next whole event. The cursor moves only with it, so a half-read event is read again.
+    async fn read(&mut self) -> Option<String> {
+        let (mut data, mut cursor, mut line) = (None, None, String::new());
+        loop {
+            line.clear();
+            self.body.read_line(&mut line).await.ok().filter(|_| line.ends_with('\n'))?;
+            match line.trim_end().split_once(':') {
+                Some(("data", text)) => data = Some(text.trim_start().to_owned()),
+                Some(("id", id)) => cursor = Some(id.trim_start().to_owned()),
+                None if data.is_some() => {
+                    self.cursor = cursor.or(self.cursor.take());
+                    return data;
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+fn body_of(response: Response) -> Body {
+    Box::pin(StreamReader::new(response.bytes_stream().map_err(std::io::Error::other)))
+}

@@ -1,0 +1,113 @@
+//! `toolfleet call`
+
+use std::{collections::BTreeMap, io::Read, time::Duration};
+
+use anyhow::Result;
+use serde::Serialize;
+use toolfleet_protocol::{Call, CallError, Code, Json, Slug, bounds};
+
+use crate::{
+    client::{ClientFlags, OnInterrupt, Watch},
+    print::{self, Format},
+};
+
+#[derive(clap::Args)]
+pub struct Command {
+    /// The tool to call
+    slug: Slug,
+    /// One JSON object, `-` to read one from stdin, or pairs: name=text, which the tool's schema may read as a number,
+    /// list or object, and name:=JSON
+    #[arg(value_name = "JSON | NAME=VALUE")]
+    arguments: Vec<String>,
+    /// The user to act for
+    #[arg(long)]
+    user: Option<String>,
+    /// The conversation that the call belongs to
+    #[arg(long)]
+    session: Option<String>,
+    /// Give up after this long, waits included [default: 5 minutes plus the tool's timeout; 24 hours with --detach]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    deadline: Option<Duration>,
+    /// Calls with the same key run once, and share their result for 24 hours
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
+    /// Run the tool even if a cached result exists
+    #[arg(long)]
+    no_cache: bool,
+    /// Print the call's id once it is on disk, and do not wait
+    #[arg(long)]
+    detach: bool,
+    #[command(flatten)]
+    watch: Watch,
+    #[command(flatten)]
+    client: ClientFlags,
+}
+
+#[derive(Serialize)]
+struct Body {
+    arguments: Json,
+    user_id: Option<String>,
+    session_id: Option<String>,
+    #[serde(with = "humantime_serde")]
+    deadline: Option<Duration>,
+}
+
+impl Command {
+    pub async fn run(self) -> Result<()> {
+        let (client, format) = (self.client.client()?, self.client.format);
+        let arguments = read_arguments(&self.arguments)?;
+        let body = Body { arguments, user_id: self.user, session_id: self.session, deadline: self.deadline };
+        let mut request = client.post(&["tools", &self.slug, "calls"]).json(&body);
+        if let Some(key) = &self.idempotency_key {
+            request = request.header("Idempotency-Key", key);
+        }
+        if self.no_cache {
+            request = request.header("Cache-Control", "no-cache");
+        }
+        match self.detach {
+            true => print_id(&client.json(request.header("Prefer", "respond-async")).await?, format),
+            false => self.watch.run(&client, request, format, OnInterrupt::CancelCall).await,
+        }
+    }
+}
+
+pub fn print_id(call: &Json, format: Format) -> Result<()> {
+    format.show(call, |call: Call| call.id.into_iter().try_for_each(print::line))
+}
+
+fn read_arguments(words: &[String]) -> Result<Json> {
+    let invalid = |message: String| CallError::new(Code::InvalidArguments, message);
+    let parse = |what: &str, text: &[u8]| {
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+        Json::from_slice(text).map_err(|error| invalid(format!("{what} is not valid JSON: {error}")))
+    };
+    match words {
+        [dash] if dash == "-" => {
+            let mut text = Vec::new();
+            std::io::stdin().take(bounds::ARGUMENT_BYTES as u64 * 2).read_to_end(&mut text)?;
+            match text.len() {
+                _ if text.trim_ascii().is_empty() => Ok(Json::empty_object()),
+                full if full == bounds::ARGUMENT_BYTES * 2 => {
+                    Err(bounds::too_large("the arguments", bounds::ARGUMENT_BYTES).into())
+                }
+                _ => Ok(parse("stdin", &text)?),
+            }
+        }
+        [json] if json.trim_start().starts_with('{') => Ok(parse("the argument", json.as_bytes())?),
+        pairs => {
+            let mut fields = BTreeMap::new();
+            for pair in pairs {
+                let unpaired = || invalid(format!("`{pair}` is neither name=value nor the one JSON object"));
+                let (name, value) = pair.split_once('=').ok_or_else(unpaired)?;
+                let (name, value) = match name.strip_suffix(':') {
+                    Some(name) => (name, parse(&format!("the value of `{name}`"), value.as_bytes())?),
+                    None => (name, Json::of(value)),
+                };
+                if fields.insert(name, value).is_some() {
+                    return Err(invalid(format!("`{name}` is given twice: write a list as {name}:='[1, 2]'")).into());
+                }
+            }
+            Ok(Json::of(&fields))
+        }
+    }
+}

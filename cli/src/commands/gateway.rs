@@ -1,0 +1,34 @@
+//! `toolfleet gateway`
+
+use anyhow::Result;
+
+use crate::{
+    data_folder,
+    parts::{BusFlags, GatewayFlags, SharedFlags},
+    print,
+    signals::Stop,
+};
+
+#[derive(clap::Args)]
+pub struct Command {
+    #[command(flatten)]
+    gateway: GatewayFlags,
+    #[command(flatten)]
+    shared: SharedFlags,
+    #[command(flatten)]
+    bus: BusFlags,
+}
+
+impl Command {
+    pub async fn run(mut self) -> Result<()> {
+        let stop = Stop::on_signals()?;
+        let (listener, url) = self.gateway.listen().await?;
+        if let (None, Some(data)) = (&self.gateway.admin_key, self.bus.joined_up()) {
+            self.gateway.admin_key = data.read(data_folder::ADMIN_KEY)?;
+        }
+        let gateway = self.gateway.start(self.bus.connect().await?, &self.shared).await?;
+        print::line(format_args!("The gateway is ready at {url}"))?;
+        let serving = gateway.serve(listener, stop.drain.cancelled());
+        Ok(stop.force.run_until_cancelled(serving).await.unwrap_or(Ok(()))?)
+    }
+}

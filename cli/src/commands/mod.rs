@@ -1,0 +1,52 @@
+//! One module per command. To add one, give it a `Command` with an async `run`, and a line below.
+
+macro_rules! commands {
+    ($($(#[$help:meta])* $name:ident => $module:ident,)*) => {
+        #[derive(clap::Subcommand)]
+        pub enum Command {
+            $($(#[$help])* $name(Box<$module::Command>),)*
+        }
+
+        impl Command {
+            pub async fn run(self) -> anyhow::Result<()> {
+                match self {
+                    $(Self::$name(command) => Box::pin(command.run()).await,)*
+                }
+            }
+        }
+    };
+}
+
+mod cache;
+mod call;
+mod calls;
+mod completions;
+mod gateway;
+mod nats_path;
+mod status;
+mod tools;
+mod up;
+mod worker;
+
+commands! {
+    /// Run a whole fleet on this machine: a NATS server, a gateway and a worker
+    Up => up,
+    /// Run a gateway, which takes calls over HTTP
+    Gateway => gateway,
+    /// Run a worker, which runs the tools of a folder
+    Worker => worker,
+    /// Call a tool, and show its output as it comes
+    Call => call,
+    /// List, check and remove tools
+    Tools => tools,
+    /// List, show, follow, cancel and rerun calls
+    Calls => calls,
+    /// Manage cached results
+    Cache => cache,
+    /// Show the workers, the backlog and the storage in use
+    Status => status,
+    /// Print the path of the nats-server that `up` would run, fetching it if need be
+    NatsPath => nats_path,
+    /// Print a shell's completion script
+    Completions => completions,
+}

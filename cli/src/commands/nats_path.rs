@@ -1,0 +1,17 @@
+//! `toolfleet nats-path`
+
+use anyhow::Result;
+
+use crate::{nats_server::Program, print};
+
+#[derive(clap::Args)]
+pub struct Command {
+    #[command(flatten)]
+    program: Program,
+}
+
+impl Command {
+    pub async fn run(self) -> Result<()> {
+        print::line(self.program.find().await?.display())
+    }
+}

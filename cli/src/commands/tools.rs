@@ -1,0 +1,120 @@
+//! `toolfleet tools`
+
+use std::collections::HashMap;
+
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use toolfleet_protocol::Slug;
+
+use super::status::{Status, ToolLoad};
+use crate::{
+    client::{Client, ClientFlags},
+    parts::FolderFlags,
+    print::{self, Format},
+};
+
+#[derive(clap::Args)]
+pub struct Command {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    client: ClientFlags,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the fleet's tools, and who serves each (the default)
+    List,
+    /// Show one tool, with the schema of its arguments
+    Show { slug: Slug },
+    /// Load a tools folder as a worker would, and report what is wrong. It needs no fleet
+    Check(FolderFlags),
+    /// Take a tool out of the catalog, and end its queued calls
+    Remove { slug: Slug },
+}
+
+impl Command {
+    pub async fn run(self) -> Result<()> {
+        let format = self.client.format;
+        match self.action.unwrap_or(Action::List) {
+            Action::List => list(&self.client.client()?, format).await,
+            Action::Show { slug } => {
+                let client = self.client.client()?;
+                let tool = client.json(client.get(&["tools", &slug])).await?;
+                format.show(&tool, |tool: Value| print::line(format_args!("{tool:#}")))
+            }
+            Action::Check(folder) => check(&folder, format).await,
+            Action::Remove { slug } => {
+                let client = self.client.client()?;
+                format.show(&client.json(client.delete(&["tools", &slug])).await?, |removed: Value| {
+                    print::line(format_args!("Removed {slug}, and ended {} queued calls.", removed["ended_calls"]))
+                })
+            }
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Listing {
+    tools: Vec<Value>,
+}
+
+async fn list(client: &Client, format: Format) -> Result<()> {
+    let (listing, status) = tokio::join!(client.json(client.get(&["tools"])), client.json(client.get(&["status"])));
+    let mut listing: Listing = listing?.parse_as()?;
+    // Only operators may see the workers. Others get their number.
+    let loads = status.ok().and_then(|status| status.parse_as::<Status>().ok()).map(|status| status.tools);
+    let loads: HashMap<_, _> = loads.into_iter().flatten().map(|load| (load.slug.clone(), load)).collect();
+    let load_of = |tool: &Value| loads.get(tool["slug"].as_str()?);
+    if format.json {
+        for tool in &mut listing.tools {
+            tool["served_by"] = json!(load_of(tool).map(|load| &load.workers));
+        }
+        return print::line(json!(listing));
+    }
+    let rows = listing.tools.iter().map(|tool| {
+        let text = |field: &str| tool[field].as_str().unwrap_or_default().to_owned();
+        let workers = load_of(tool).map_or_else(|| tool["workers"].to_string(), name_workers);
+        [text("slug"), text("toolkit"), text("effect"), workers, summary(&text("description"))]
+    });
+    print::table(["TOOL", "TOOLKIT", "EFFECT", "WORKERS", "DESCRIPTION"], rows)
+}
+
+fn name_workers(load: &ToolLoad) -> String {
+    let names = match &load.workers[..] {
+        [] => "none".into(),
+        few if few.len() <= 3 => few.join(" "),
+        many => format!("{} and {} more", many[..2].join(" "), many.len() - 2),
+    };
+    match load.workers_on_other_versions.len() {
+        0 => names,
+        others => format!("{names} ({others} on another version)"),
+    }
+}
+
+fn summary(description: &str) -> String {
+    description.trim().lines().next().unwrap_or_default().chars().take(70).collect()
+}
+
+async fn check(folder: &FolderFlags, format: Format) -> Result<()> {
+    let report = folder.check().await?;
+    let (tools, problems) = (report.toolset.tools.iter().map(|tool| tool.definition()), &report.toolset.problems);
+    if format.json {
+        let tools: Vec<_> = tools.collect();
+        print::line(json!({"tools": tools, "problems": problems, "undeclared_effects": report.undeclared_effects}))?;
+    } else {
+        let rows = tools.map(|tool| {
+            let assumed = if report.undeclared_effects.contains(&tool.slug) { " (undeclared)" } else { "" };
+            let effect = format!("{}{assumed}", tool.effect);
+            [tool.slug.to_string(), tool.toolkit.clone(), effect, summary(&tool.description)]
+        });
+        print::table(["TOOL", "TOOLKIT", "EFFECT", "DESCRIPTION"], rows)?;
+        problems.iter().for_each(|problem| eprintln!("{}", print::harmless(&problem.to_string())));
+    }
+    match problems.len() {
+        0 => Ok(()),
+        1 => bail!("{} has a problem", folder.tools.display()),
+        count => bail!("{} has {count} problems", folder.tools.display()),
+    }
+}

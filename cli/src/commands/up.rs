@@ -1,0 +1,89 @@
+//! `toolfleet up`
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use toolfleet_bus::{Bus, Settings};
+
+use crate::{
+    data_folder::{self, DataFolder},
+    nats_server::{NatsServer, NatsServerFlags},
+    parts::{GatewayFlags, SharedFlags, WorkerFlags},
+    print,
+    signals::Stop,
+};
+
+/// How long the gateway may go on answering after the worker has stopped. Callers of queued calls would wait in vain.
+const LAST_ANSWERS: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub struct Command {
+    #[command(flatten)]
+    data: DataFolder,
+    /// Seals stored credentials: any 32 characters or more [default: one made in the data folder]
+    #[arg(long, value_name = "KEY")]
+    secret_key: Option<String>,
+    #[command(flatten)]
+    gateway: GatewayFlags,
+    #[command(flatten)]
+    worker: WorkerFlags,
+    #[command(flatten)]
+    shared: SharedFlags,
+    #[command(flatten)]
+    nats: NatsServerFlags,
+}
+
+impl Command {
+    pub async fn run(mut self) -> Result<()> {
+        let stop = Stop::on_signals()?;
+        let _claim = self.data.claim().await?;
+        let (listener, url) = self.gateway.listen().await?;
+        let banner = self.banner(&url);
+        self.make_keys()?;
+        self.gateway.drain_delay.get_or_insert(Duration::ZERO);
+
+        let starting = async {
+            let (nats, tools) =
+                tokio::try_join!(NatsServer::start(&self.nats, &self.data), self.worker.folder.watch())?;
+            let settings = Settings { urls: vec![nats.url.clone()], ..Settings::default() };
+            let bus = Bus::connect(&settings).await?;
+            let worker = self.worker.start(bus.clone(), &self.shared, tools).await?;
+            anyhow::Ok((nats, worker, self.gateway.start(bus, &self.shared).await?))
+        };
+        let Some(started) = stop.drain.run_until_cancelled(starting).await else { return Ok(()) };
+        let (nats, worker, gateway) = started?;
+        self.data.write(data_folder::GATEWAY_URL, &url)?;
+        print::line(banner)?;
+
+        let serving = tokio::spawn(gateway.serve(listener, stop.drain.clone().cancelled_owned()));
+        stop.drain.cancelled().await;
+        worker.drain_until(stop.force.cancelled()).await;
+        let _ = tokio::time::timeout(LAST_ANSWERS, serving).await;
+        nats.stop().await;
+        Ok(())
+    }
+
+    fn make_keys(&mut self) -> Result<()> {
+        if self.gateway.admin_key.is_none() {
+            self.gateway.admin_key = Some(self.data.secret(data_folder::ADMIN_KEY)?);
+        }
+        let secret_key = self.secret_key.clone().map_or_else(|| self.data.secret(data_folder::SECRET_KEY), Ok)?;
+        ensure!(secret_key.chars().count() >= 32, "TOOLFLEET_SECRET_KEY must have 32 characters or more");
+        Ok(())
+    }
+
+    fn banner(&self, url: &str) -> String {
+        let key = match self.gateway.admin_key {
+            Some(_) => "the one in TOOLFLEET_ADMIN_KEY".into(),
+            None => self.data.path(data_folder::ADMIN_KEY).display().to_string(),
+        };
+        let (tools, data) = (self.worker.folder.tools.display(), self.data.as_flag());
+        let program = std::env::args().next().unwrap_or_else(|| "toolfleet".into());
+        format!(
+            "toolfleet is ready at {url}\n\
+             \n  Key:    {key}\
+             \n  Tools:  {tools}\
+             \n  Try:    {program} call add_two_numbers a=1 b=2{data}\n"
+        )
+    }
+}

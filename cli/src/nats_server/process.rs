@@ -1,0 +1,79 @@
+//! One run of `nats-server`, which cannot outlive this process.
+
+use std::{env, path::Path, process::Stdio, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader, Split},
+    process::{Child, ChildStderr, ChildStdin, Command},
+};
+
+/// The shell becomes the server, and leaves a watcher that kills their process group once stdin closes. The kernel
+/// closes it however we end, SIGKILL included.
+const WITH_WATCHER: &str = r#"exec 3<&0; (read -r _ <&3; kill -KILL 0) 2>/dev/null & exec "$@" 3<&-"#;
+const TIME_TO_STOP: Duration = Duration::from_secs(20);
+
+pub struct Process {
+    pub port: u16,
+    child: Child,
+    log: Split<BufReader<ChildStderr>>,
+    _lifeline: Option<ChildStdin>,
+}
+
+impl Process {
+    /// Runs `program` in `folder`, and waits until it is ready. That takes as long as reading its store does.
+    pub async fn start(program: &Path, folder: &Path, config: &str) -> Result<Self> {
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", WITH_WATCHER, "nats-watcher"]).arg(program).args(["--config", config]).current_dir(folder);
+        // In a group of its own it does not get the terminal's Ctrl-C, and so can be stopped last.
+        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
+        for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"TOOLFLEET_")) {
+            command.env_remove(name);
+        }
+        // Go's default of 100 spends much of a busy server's time on collecting a small heap.
+        command.env("GOGC", env::var_os("GOGC").unwrap_or_else(|| "200".into()));
+        let mut child = command.spawn().context("cannot start nats-server")?;
+        let log = BufReader::new(child.stderr.take().expect("it is piped")).split(b'\n');
+        let mut process = Self { port: 0, _lifeline: child.stdin.take(), child, log };
+        let mut last = String::new();
+        while let Some(line) = process.next_line().await {
+            if let Some((_, port)) = line.split_once("Listening for client connections on 127.0.0.1:") {
+                process.port = port.trim().parse().context("nats-server named no port")?;
+            } else if line.ends_with("Server is ready") {
+                return Ok(process);
+            }
+            last = line;
+        }
+        bail!("nats-server did not start ({}): {last}", process.ended().await)
+    }
+
+    /// Passes the server's log on until it ends, and says how it did.
+    pub async fn ended(&mut self) -> String {
+        while self.next_line().await.is_some() {}
+        self.child.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string())
+    }
+
+    pub async fn stop(mut self) {
+        if let Some(id) = self.child.id() {
+            let _ = kill(Pid::from_raw(id.cast_signed()), Signal::SIGTERM);
+        }
+        if tokio::time::timeout(TIME_TO_STOP, self.ended()).await.is_err() {
+            let _ = self.child.kill().await;
+        }
+    }
+
+    async fn next_line(&mut self) -> Option<String> {
+        let line = String::from_utf8_lossy(&self.log.next_segment().await.ok()??).into_owned();
+        // The password is in a file that only its owner can read, so there is nothing to do about that warning.
+        let matters = ["[WRN]", "[ERR]", "[FTL]", "panic"].iter().any(|mark| line.contains(mark));
+        match matters && !line.contains("Plaintext passwords") {
+            true => tracing::warn!(target: "nats_server", "{line}"),
+            false => tracing::debug!(target: "nats_server", "{line}"),
+        }
+        Some(line)
+    }
+}

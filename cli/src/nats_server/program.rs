@@ -1,0 +1,89 @@
+//! Finds a `nats-server` that is new enough, or gets one into the user's cache folder.
+
+use std::{
+    env,
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use anyhow::{Context, Result, ensure};
+use reqwest::Url;
+use tokio::process::Command;
+
+use super::{debian, release};
+
+pub const NAME: &str = "nats-server";
+/// Earlier versions lose messages from work queues.
+const OLDEST: [u32; 3] = [2, 12, 5];
+
+#[derive(clap::Args)]
+pub struct Program {
+    /// The nats-server to run, 2.12.5 or later [default: one on PATH, or else one fetched once into ~/.cache/toolfleet]
+    #[arg(long, value_name = "FILE")]
+    nats_server: Option<PathBuf>,
+    /// Fetch it from this copy of https://github.com/nats-io/nats-server/releases/download
+    #[arg(long, value_name = "URL")]
+    nats_mirror: Option<Url>,
+}
+
+impl Program {
+    /// Gives an absolute path.
+    pub async fn find(&self) -> Result<PathBuf> {
+        if let Some(chosen) = &self.nats_server {
+            return suitable(chosen).await.context("name another with --nats-server, or leave that out to get one");
+        }
+        let folders: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
+        for program in folders.iter().map(|folder| folder.join(NAME)).filter(|program| program.is_file()) {
+            match suitable(&program).await {
+                Ok(program) => return Ok(program),
+                Err(error) => tracing::warn!("{error:#}; using another"),
+            }
+        }
+        self.cached().await.context("cannot get nats-server: put version 2.12.5 or later on PATH, or try again")
+    }
+
+    async fn cached(&self) -> Result<PathBuf> {
+        let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+        let cache = base.or_else(|| Some(env::home_dir()?.join(".cache"))).context("HOME is unset")?.join("toolfleet");
+        let program = cache.join(NAME);
+        if let Ok(program) = suitable(&program).await {
+            return Ok(program);
+        }
+        fs::create_dir_all(&cache).with_context(|| format!("cannot make {}", cache.display()))?;
+        let lock = File::create(cache.join("lock"))?;
+        let _lock = tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await??;
+        if suitable(&program).await.is_err() {
+            eprintln!("Getting nats-server into {}, once.", cache.display());
+            let scratch = tempfile::tempdir_in(&cache)?;
+            let unpacked = match &self.nats_mirror {
+                None if debian::is_this_system() => debian::unpack(scratch.path()).await?,
+                mirror => release::unpack(mirror.as_ref(), scratch.path()).await?,
+            };
+            fs::rename(suitable(&unpacked).await?, &program)?;
+        }
+        Ok(program)
+    }
+}
+
+async fn suitable(program: &Path) -> Result<PathBuf> {
+    let program = std::path::absolute(program)?;
+    let said = output_of(Command::new(&program).arg("--version")).await?;
+    let numbers = said.split(|letter: char| !letter.is_ascii_digit()).filter_map(|digits| digits.parse::<u32>().ok());
+    let [major, minor, patch] = OLDEST;
+    ensure!(
+        numbers.take(3).ge(OLDEST),
+        "{} is too old ({}): toolfleet needs {major}.{minor}.{patch} or later, since earlier ones lose queued calls",
+        program.display(),
+        said.trim()
+    );
+    Ok(program)
+}
+
+pub async fn output_of(command: &mut Command) -> Result<String> {
+    let name = command.as_std().get_program().display().to_string();
+    let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await;
+    let output = output.with_context(|| format!("cannot run {name}"))?;
+    ensure!(output.status.success(), "{name} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}

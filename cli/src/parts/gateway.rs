@@ -1,0 +1,111 @@
+//! A gateway's flags.
+
+use std::{
+    io::ErrorKind,
+    net::{Ipv4Addr, Ipv6Addr},
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow, ensure};
+use bytesize::ByteSize;
+use humantime::parse_duration;
+use tokio::net::{TcpListener, TcpSocket};
+use toolfleet_bus::Bus;
+use toolfleet_gateway::{Gateway, Room, Settings};
+
+use super::SharedFlags;
+
+/// Connections that may wait to be accepted. The usual 128 drops a burst of callers.
+const BACKLOG: u32 = 4096;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Gateway")]
+pub struct GatewayFlags {
+    /// Where to take HTTP requests. Port 0 picks a free one
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7700")]
+    listen: String,
+    /// The first operator's bearer key. Prefer the variable, since other users can read a command line [default: the
+    /// one that `up` makes in the data folder]
+    #[arg(long, value_name = "KEY")]
+    pub admin_key: Option<String>,
+    /// How long a stream may be silent. Keep it below the read timeout of any proxy in front [default: 15s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    keep_alive: Option<Duration>,
+    /// How long a streamed quick call may have no reader before it is cancelled [default: 60s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    abandon_after: Option<Duration>,
+    /// How long a stopping gateway still takes requests while /readyz fails, for a load balancer to notice [default:
+    /// 250ms; none in `up`]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub drain_delay: Option<Duration>,
+    #[command(flatten)]
+    room: RoomFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Storage bounds (give every gateway the same)")]
+struct RoomFlags {
+    /// Unfinished calls of one tenant
+    #[arg(long, value_name = "N", default_value_t = Room::default().queued_per_tenant)]
+    max_queued_per_tenant: u64,
+    /// Unfinished calls and live idempotency keys of all tenants. Each takes about 1 KB of NATS's memory
+    #[arg(long, value_name = "N", default_value_t = Room::default().calls)]
+    max_calls: u64,
+    /// Disk for durable calls, and for large arguments and results
+    #[arg(long, value_name = "SIZE", default_value_t = ByteSize(Room::default().disk_bytes))]
+    max_disk: ByteSize,
+    /// NATS's memory for quick calls
+    #[arg(long, value_name = "SIZE", default_value_t = ByteSize(Room::default().memory_bytes))]
+    max_memory: ByteSize,
+    /// Finished durable calls without an idempotency key that stay readable
+    #[arg(long, value_name = "N", default_value_t = Room::default().keep_durable)]
+    keep_durable: u64,
+    /// Finished quick calls that stay readable
+    #[arg(long, value_name = "N", default_value_t = Room::default().keep_quick)]
+    keep_quick: u64,
+}
+
+impl GatewayFlags {
+    /// Also gives the URL at which this machine reaches the listener.
+    pub async fn listen(&self) -> Result<(TcpListener, String)> {
+        let bind = async {
+            let address = tokio::net::lookup_host(&self.listen).await?.next().ok_or(ErrorKind::NotFound)?;
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            socket.listen(BACKLOG)
+        };
+        let listener = bind.await.map_err(|error| match error.kind() {
+            ErrorKind::AddrInUse => {
+                anyhow!("{} is taken: stop what listens there, or choose another address with --listen", self.listen)
+            }
+            _ => anyhow!("cannot listen on {} ({error}): --listen takes an address like 127.0.0.1:7700", self.listen),
+        })?;
+        let mut address = listener.local_addr()?;
+        if address.ip().is_unspecified() {
+            address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+        }
+        Ok((listener, format!("http://{address}")))
+    }
+
+    pub async fn start(&self, bus: Bus, shared: &SharedFlags) -> Result<Gateway> {
+        let key = self.admin_key.as_deref().unwrap_or_default().trim();
+        ensure!(!key.is_empty(), "a gateway needs a key: set TOOLFLEET_ADMIN_KEY, to the same for every gateway");
+        ensure!(key.bytes().all(|byte| byte.is_ascii_graphic()), "the admin key goes in a header: use visible ASCII");
+        ensure!(self.keep_alive != Some(Duration::ZERO), "--keep-alive must be above zero");
+        let (mut settings, room) = (Settings::new(key.into()), &self.room);
+        settings.keep_alive = self.keep_alive.unwrap_or(settings.keep_alive);
+        settings.abandon_after = self.abandon_after.unwrap_or(settings.abandon_after);
+        settings.drain_delay = self.drain_delay.unwrap_or(settings.drain_delay);
+        settings.grace = shared.grace;
+        settings.room = Room {
+            queued_per_tenant: room.max_queued_per_tenant,
+            calls: room.max_calls,
+            disk_bytes: room.max_disk.as_u64(),
+            memory_bytes: room.max_memory.as_u64(),
+            keep_durable: room.keep_durable,
+            keep_quick: room.keep_quick,
+        };
+        Ok(Gateway::start(bus, settings).await?)
+    }
+}

@@ -1,0 +1,20 @@
+//! The flags of each part of a fleet, and how that part is started from them. `up` runs them all in one process.
+
+mod bus;
+mod gateway;
+mod worker;
+
+use std::time::Duration;
+
+pub use bus::BusFlags;
+pub use gateway::GatewayFlags;
+pub use worker::{FolderFlags, WorkerFlags};
+
+/// The flags that gateways and workers have in common.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Gateway and worker")]
+pub struct SharedFlags {
+    /// How long a stop waits for running calls [default: until they end or time out]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub grace: Option<Duration>,
+}

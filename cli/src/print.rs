@@ -1,0 +1,53 @@
+//! What commands print: tables for people, and JSON for scripts.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    time::Duration,
+};
+
+use anyhow::Result;
+use toolfleet_protocol::{Json, Timestamp};
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Format {
+    /// Print JSON, for scripts
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Format {
+    /// Prints `answer` as it is, or has `for_people` print it.
+    pub fn show<T: serde::de::DeserializeOwned>(
+        self,
+        answer: &Json,
+        for_people: impl FnOnce(T) -> Result<()>,
+    ) -> Result<()> {
+        if self.json { line(answer) } else { for_people(answer.parse_as()?) }
+    }
+}
+
+/// Unlike `println!`, this does not panic when the reader of a pipe has left.
+pub fn line(text: impl Display) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+pub fn table<const N: usize>(heads: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
+    let rows = [heads.map(String::from)].into_iter().chain(rows);
+    let rows: Vec<_> = rows.map(|row| row.map(|cell| harmless(&cell).replace(['\n', '\t'], " "))).collect();
+    let widths: [_; N] = std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+    rows.iter().try_for_each(|row| {
+        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$.500}  ")).collect();
+        line(cells.trim_end())
+    })
+}
+
+/// Text from a caller or a tool, without the control characters that would let it steer the terminal.
+pub fn harmless(text: &str) -> String {
+    text.replace(|letter: char| letter.is_control() && !matches!(letter, '\n' | '\t'), " ")
+}
+
+pub fn age(since: Timestamp) -> String {
+    let whole = humantime::format_duration(Duration::from_secs(since.elapsed().as_secs())).to_string();
+    whole.split(' ').take(2).collect()
+}

@@ -1,0 +1,12 @@
+//! End-to-end tests on real processes: one module per topic, in one binary so that it is linked once.
+
+mod harness;
+
+mod arguments;
+mod commands;
+mod http;
+mod sizes;
+mod streaming;
+mod tools;
+mod up;
+mod workers;

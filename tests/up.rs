@@ -17,9 +17,10 @@ async fn adds(up: &Node) {
 async fn a_first_start_makes_private_keys_that_other_commands_find() {
     let fleet = Fleet::new();
     let mut up = fleet.up().without_keys().await;
-    let sum = fleet.toolfleet(["call", "add_two_numbers", "a=1", "b=2"]).without_keys().run().await;
-    assert_eq!(sum.text(), "{\"sum\":3}\n");
-    up.logged("toolfleet call add_two_numbers").await;
+    for (label, answer) in [("Try:", r#"{"sum":3}"#), ("Or:", r#""successful":true"#)] {
+        let suggestion = up.logged(label).await;
+        assert_contains(fleet.program("sh").args(["-c", &suggestion]).without_keys().run().await.text(), answer);
+    }
     assert_contains(&up.log(), ".toolfleet/admin-key");
 
     let files = ["admin-key", "secret-key", "nats-url", "nats.conf"].map(|name| format!(".toolfleet/{name}"));
@@ -45,8 +46,9 @@ async fn a_first_start_makes_private_keys_that_other_commands_find() {
 }
 
 #[tokio::test]
-async fn nats_is_restarted_on_its_port_and_never_outlives_up() {
+async fn nats_is_restarted_on_its_port_and_no_child_outlives_up() {
     let fleet = Fleet::new();
+    fleet.script("endless", "", "sleep 600 & echo begun; sleep 600");
     let mut up = fleet.up().await;
     let id = up.call("add_two_numbers", json!({"a": 1, "b": 2})).detach().await;
     up.api().finished(&id).await;
@@ -55,6 +57,7 @@ async fn nats_is_restarted_on_its_port_and_never_outlives_up() {
     until("a new server", async || fleet.embedded_nats().is_some_and(|next| next != first)).await;
     adds(&up).await;
 
+    up.call("endless", json!({})).stream().await.until("chunk").await;
     up.kill().await;
     until("all to end", async || fleet.processes().is_empty()).await;
     up.restart().await;

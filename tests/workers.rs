@@ -75,3 +75,35 @@ async fn the_example_of_a_custom_worker_streams_and_reports_progress() {
     assert_eq!(events.finish().await["data"], json!({"counted": 2}));
     assert!(events.output() == b"2\n1\n" && events.kinds().contains(&"progress"));
 }
+
+#[tokio::test]
+async fn nats_is_reached_with_a_token_over_mutual_tls() {
+    let fleet = Fleet::new();
+    let certify = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test -keyout key.pem \
+        -out cert.pem -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
+    fleet.program("openssl").args(certify.split_whitespace()).run().await.text();
+    let tls = "tls { cert_file: cert.pem, key_file: key.pem, ca_file: cert.pem, verify: true }";
+    let _nats = fleet.nats_with(&format!("{tls}\nauthorization {{ token: sesame }}")).await;
+    let flags = ["--nats-tls-ca", "cert.pem", "--nats-tls-cert", "cert.pem", "--nats-tls-key", "key.pem"];
+
+    let refused = fleet.worker().args(flags).env("TOOLFLEET_NATS_TOKEN", "wrong").run().await;
+    assert_contains(refused.failure(), "authorization");
+    let _worker = fleet.worker().args(flags).env("TOOLFLEET_NATS_TOKEN", "sesame").await;
+    let gateway = fleet.gateway().args(flags).args(["--nats-token", "sesame"]).await;
+    assert_eq!(gateway.call("add_two_numbers", json!({"a": 1, "b": 2})).await.data()["sum"], 3);
+}
+
+#[tokio::test]
+async fn gateways_and_workers_may_start_before_nats() {
+    let fleet = Fleet::new();
+    let mut nats = fleet.nats().await;
+    nats.kill().await;
+    let (mut worker, gateway) = (fleet.worker().spawn(), fleet.gateway().await);
+    assert_eq!((gateway.get("/healthz").await.status, gateway.get("/readyz").await.status), (200, 503));
+    worker.logged("waiting for NATS").await;
+
+    nats.restart().await;
+    gateway.api().knows("add_two_numbers").await;
+    assert_eq!(gateway.call("add_two_numbers", json!({"a": 1, "b": 2})).await.data()["sum"], 3);
+    worker.stop().await;
+}

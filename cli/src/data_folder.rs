@@ -35,8 +35,8 @@ impl DataFolder {
 
     /// What another command in a shell needs to find this folder.
     pub fn as_flag(&self) -> String {
-        let quoted = self.root.display().to_string().replace('\'', r"'\''");
-        if self.root == Path::new(USUAL) { String::new() } else { format!(" --data '{quoted}'") }
+        let root = crate::print::quoted(&self.root.to_string_lossy());
+        if self.root == Path::new(USUAL) { String::new() } else { format!(" --data {root}") }
     }
 
     /// Makes the folder, and keeps every other `up` out of it for as long as the result is held.

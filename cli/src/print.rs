@@ -47,6 +47,12 @@ pub fn harmless(text: &str) -> String {
     text.replace(|letter: char| letter.is_control() && !matches!(letter, '\n' | '\t'), " ")
 }
 
+/// One word for a shell.
+pub fn quoted(word: &str) -> String {
+    let is_plain = word.chars().all(|letter| letter.is_alphanumeric() || "/._-".contains(letter));
+    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
 pub fn age(since: Timestamp) -> String {
     let whole = humantime::format_duration(Duration::from_secs(since.elapsed().as_secs())).to_string();
     whole.split(' ').take(2).collect()

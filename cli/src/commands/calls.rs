@@ -63,7 +63,8 @@ struct List {
 
 #[derive(clap::Args)]
 struct Cancel {
-    #[arg(conflicts_with_all = ["Filters", "all"])]
+    /// The calls to cancel
+    #[arg(value_name = "ID", conflicts_with_all = ["Filters", "all"])]
     ids: Vec<CallId>,
     /// Every unfinished call of the tenant
     #[arg(long, env = "TOOLFLEET_CALLS_ALL")]

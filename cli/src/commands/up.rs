@@ -73,17 +73,19 @@ impl Command {
     }
 
     fn banner(&self, url: &str) -> String {
-        let key = match self.gateway.admin_key {
-            Some(_) => "the one in TOOLFLEET_ADMIN_KEY".into(),
-            None => self.data.path(data_folder::ADMIN_KEY).display().to_string(),
+        let file = self.data.path(data_folder::ADMIN_KEY).display().to_string();
+        let (bearer, key) = match self.gateway.admin_key {
+            Some(_) => ("$TOOLFLEET_ADMIN_KEY".into(), "the one in TOOLFLEET_ADMIN_KEY"),
+            None => (format!("$(cat {})", print::quoted(&file)), &*file),
         };
         let (tools, data) = (self.worker.folder.tools.display(), self.data.as_flag());
-        let program = std::env::args().next().unwrap_or_else(|| "toolfleet".into());
+        let program = print::quoted(&std::env::args_os().next().unwrap_or_default().to_string_lossy());
         format!(
             "toolfleet is ready at {url}\n\
              \n  Key:    {key}\
              \n  Tools:  {tools}\
-             \n  Try:    {program} call add_two_numbers a=1 b=2{data}\n"
+             \n  Try:    {program} call add_two_numbers a=1 b=2{data}\
+             \n  Or:     curl -H \"Authorization: Bearer {bearer}\" -d '{{}}' {url}/v1/tools/current_date/calls\n"
         )
     }
 }

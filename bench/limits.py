@@ -13,7 +13,7 @@ WORKER = ("worker", "--lease", "2s")
 
 
 def http_tool(upstream: Upstream, limits: str) -> str:
-    return f'effect = "read"\nhttp.url = "http://127.0.0.1:{upstream.port}/{{{{ context.tenant }}}}"\n{limits}'
+    return f'effect = "read"\nhttp.url = "http://127.0.0.1:{upstream.port}/{{{{ call.tenant }}}}"\n{limits}'
 
 
 async def queue(up: Node, slug: str, count: int, tenant: str = "a") -> None:

@@ -3,8 +3,10 @@
 mod harness;
 
 mod arguments;
+mod cache;
 mod commands;
 mod http;
+mod limits;
 mod sizes;
 mod streaming;
 mod tools;

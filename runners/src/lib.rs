@@ -3,14 +3,16 @@
 //! [`Folder`] finds the entries of the folder and keeps them loaded. Each entry is a `toolkit`, which asks every
 //! kind of tool what it finds there. A kind is one module, listed in `toolkit::load`.
 
+mod brainsoup;
 mod command;
 mod dotenv;
 mod folder;
 mod http;
 mod manifest;
+mod openapi;
 mod payload;
 mod process;
-#[allow(dead_code, reason = "for imported tools")]
+mod ready;
 mod slug;
 mod template;
 mod text;
@@ -18,6 +20,9 @@ mod toolkit;
 
 pub use dotenv::read_env_file;
 pub use folder::{Folder, Report};
+pub use ready::{READY_TOOLKITS, ReadyToolkit};
 
+#[cfg(test)]
+mod stand_in;
 #[cfg(test)]
 mod testing;

@@ -40,6 +40,11 @@ pub fn items(value: &RawValue) -> Option<Vec<&RawValue>> {
     value.get().starts_with('[').then(|| serde_json::from_str(value.get()).ok())?
 }
 
+/// The items of a list, or else the value itself.
+pub fn each(value: &RawValue) -> impl Iterator<Item = &RawValue> {
+    items(value).unwrap_or_else(|| vec![value]).into_iter()
+}
+
 /// A string without its quotes, `None` for null, and any other value as JSON.
 pub fn plain(value: &RawValue) -> Option<Cow<'_, str>> {
     match value.get() {
@@ -53,8 +58,7 @@ pub fn plain(value: &RawValue) -> Option<Cow<'_, str>> {
 pub fn pairs(object: &RawValue) -> Vec<(String, String)> {
     let mut pairs = Vec::new();
     for (name, value) in fields(object).unwrap_or_default() {
-        let values = items(value).unwrap_or_else(|| vec![value]);
-        pairs.extend(values.into_iter().filter_map(plain).map(|value| (name.clone(), value.into_owned())));
+        pairs.extend(each(value).filter_map(plain).map(|value| (name.clone(), value.into_owned())));
     }
     pairs
 }

@@ -62,3 +62,9 @@ impl Sandbox {
 pub fn find(toolset: &Toolset, slug: &str) -> Option<Arc<dyn Tool>> {
     toolset.tools.iter().find(|tool| &*tool.definition().slug == slug).cloned()
 }
+
+/// A call by the user `ann`, who has a connection.
+pub fn connected() -> Context {
+    let connection = Some(toolfleet_worker::Connection { token: toolfleet_worker::Secret::new("anns-own-token") });
+    Context { user_id: Some("ann".into()), connection, ..Context::default() }
+}

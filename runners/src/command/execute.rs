@@ -12,12 +12,12 @@ use tokio_util::sync::CancellationToken;
 use toolfleet_protocol::{Failure, FailureKind, Json};
 use toolfleet_worker::{Context, Run};
 
-use crate::{manifest::Output, payload, process::Process, template::Scope, toolkit::Toolkit};
+use crate::{payload, process::Process, template::Scope, toolkit::Toolkit};
 
 /// `EX_TEMPFAIL` of sysexits.h.
 const TRY_AGAIN: i32 = 75;
 /// Linux takes 128 KiB in one variable, its name included.
-const VARIABLE_BYTES: usize = 127 << 10;
+pub const VARIABLE_BYTES: usize = 127 << 10;
 /// Leaves room under the 1 MiB that macOS takes for all variables and words together.
 const ALL_VARIABLES_BYTES: usize = 512 << 10;
 const STDERR_BYTES: usize = 4 << 10;
@@ -70,8 +70,15 @@ pub fn argument_variable(name: &str) -> String {
     "ARGS_".chars().chain(letters).collect()
 }
 
+/// What a program that exited with success has written.
+pub struct Printed {
+    pub stdout: Vec<u8>,
+    /// The last few lines.
+    pub stderr: String,
+}
+
 /// Runs `command` with the arguments on its stdin, and streams its stdout.
-pub async fn execute(mut command: Command, arguments: &Json, output: Output, run: &Run) -> Result<Json, Failure> {
+pub async fn execute(mut command: Command, arguments: &Json, run: &Run) -> Result<Printed, Failure> {
     let mut process = Process::spawn(&mut command).map_err(not_started)?;
     let pipes = (process.stdin.take(), process.stdout.take(), process.stderr.take());
     let (Some(mut stdin), Some(mut stdout), Some(mut stderr)) = pipes else { unreachable!("all three are piped") };
@@ -108,12 +115,10 @@ pub async fn execute(mut command: Command, arguments: &Json, output: Output, run
     };
     let ((), stdout, stderr, status) = tokio::try_join!(feed, read_stdout, read_stderr, wait)?;
 
-    match output {
-        _ if !status.success() => Err(ended_badly(status, &stdout, &stderr)),
-        Output::Text => Ok(payload::text_or_binary(&stdout, payload::BINARY)),
-        Output::Json => Json::from_slice(payload::without_bom(&stdout))
-            .map_err(|error| Failure::failed(format!("the command's output is not JSON: {error}"))),
+    if !status.success() {
+        return Err(ended_badly(status, &stdout, &stderr));
     }
+    Ok(Printed { stdout, stderr: end_of(&stderr) })
 }
 
 /// Appends what comes next. False at the end.

@@ -1,6 +1,8 @@
 //! Tools that run a program.
 
 mod execute;
+#[cfg(test)]
+mod tests;
 mod words;
 
 use std::{path::Path, sync::Arc};
@@ -10,11 +12,13 @@ use toml::Spanned;
 use toolfleet_protocol::{ConnectionNeed, Definition, Failure, Json};
 use toolfleet_worker::Run;
 
-pub use execute::{Program, execute};
+pub use execute::{Printed, Program, VARIABLE_BYTES, argument_variable, execute};
+pub use words::{BECOMES_CODE, is_code_after, refuse_option};
 
 use crate::{
     dotenv::is_variable_name,
     manifest::{Mistake, Output, Table, interpret},
+    payload,
     template::{self, Compiler, Place, Scope, Template},
     toolkit::{Runner, Toolkit, is_executable, names_a_secret},
 };
@@ -94,6 +98,11 @@ impl Runner for CommandTool {
             command.envs(value.render(&scope)?.map(|value| (name, value)));
         }
         drop(scope);
-        execute(command, &arguments, self.output, &run).await
+        let Printed { stdout, .. } = execute(command, &arguments, &run).await?;
+        match self.output {
+            Output::Text => Ok(payload::text_or_binary(&stdout, payload::BINARY)),
+            Output::Json => Json::from_slice(payload::without_bom(&stdout))
+                .map_err(|error| Failure::failed(format!("the command's output is not JSON: {error}"))),
+        }
     }
 }

@@ -7,6 +7,8 @@ use crate::{
     template::{Compiler, Place, Scope, Shape, Template},
 };
 
+pub const BECOMES_CODE: &str = "an argument would become code here: have the code read its `ARGS_` variable instead";
+
 pub struct Words(Vec<Word>);
 
 struct Word {
@@ -25,9 +27,9 @@ impl Words {
             }
             let before = &words[..index];
             let from_caller = word.contains("args") || word.contains("call.");
-            let interpreted = is_interpreter(program) || before.iter().any(|word| is_interpreter(word));
-            if from_caller && interpreted && before.last().is_some_and(|flag| introduces_code(flag)) {
-                return Err("an argument would become code here: read it from its `ARGS_` variable instead".into());
+            let line: Vec<_> = [program].into_iter().chain(before.iter().map(String::as_str)).collect();
+            if from_caller && is_code_after(&line) {
+                return Err(BECOMES_CODE.into());
             }
             let shape = compiler.shape(&word.as_str().into(), Place::Optional)?;
             if compiler.uses_connection {
@@ -46,13 +48,9 @@ impl Words {
         let mut words = Vec::new();
         for word in &self.0 {
             let Some(json) = word.shape.render(scope)? else { continue };
-            let values = payload::items(json.as_raw()).unwrap_or_else(|| vec![json.as_raw()]);
-            for value in values.into_iter().filter_map(payload::plain) {
-                let is_number = || value[1..].bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
-                if !word.may_start_with_dash && value.starts_with('-') && !is_number() {
-                    return Err(Failure::rejected(
-                        "an argument cannot start with `-`: the program would take it for an option",
-                    ));
+            for value in payload::each(json.as_raw()).filter_map(payload::plain) {
+                if !word.may_start_with_dash {
+                    refuse_option(&value)?;
                 }
                 words.push(value.into_owned());
             }
@@ -78,8 +76,36 @@ pub fn is_interpreter(program: &str) -> bool {
         .contains(&name)
 }
 
-fn introduces_code(flag: &str) -> bool {
-    let is_short = flag.len() <= 4 && flag.starts_with('-') && !flag.starts_with("--");
-    is_short && flag.ends_with(['c', 'e', 'E', 'p', 'r'])
-        || ["--eval", "--print", "-command"].contains(&&*flag.to_lowercase())
+/// Whether the word that follows these would be run as code, as far as well-known programs go.
+pub fn is_code_after(words: &[&str]) -> bool {
+    let Some((last, earlier)) = words.split_last() else { return true };
+    let name = |word: &str| word.rsplit('/').next().unwrap_or(word).trim_end_matches(".exe").to_lowercase();
+    let is_any = |word: &&str, names: &[&str]| names.contains(&&*name(word));
+    let is_short_flag = |word: &str| word.len() <= 4 && word.starts_with('-') && !word.starts_with("--");
+    let is_code_flag =
+        is_short_flag(last) && last.ends_with(['c', 'e', 'E', 'p', 'r']) || is_any(last, &["--eval", "--print"]);
+    // Flags after a script's name are the script's own.
+    let flagged = earlier.iter().rfind(|word| !word.starts_with('-'));
+    let takes_all_the_rest = match words.iter().position(|word| is_any(word, &["pwsh", "powershell"])) {
+        Some(at) => words[at..]
+            .iter()
+            .take_while(|word| !is_any(word, &["-file"]))
+            .any(|word| is_any(word, &["-c", "-command"])),
+        None => is_any(&words[0], &["eval", "ssh", "cmd"]),
+    };
+    takes_all_the_rest
+        || is_code_flag
+            && flagged.is_some_and(|word| is_interpreter(word) || *word == "pipefail" || is_any(word, &["sed"]))
+        || earlier.is_empty() && (is_interpreter(last) || is_any(last, &["awk", "sed", "env", "exec", "source", "."]))
+}
+
+pub fn refuse_option(value: &str) -> Result<(), Failure> {
+    let is_number =
+        |digits: &str| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    match value.strip_prefix('-') {
+        Some(rest) if !is_number(rest) => {
+            Err(Failure::rejected("an argument cannot start with `-`: the program would take it for an option"))
+        }
+        _ => Ok(()),
+    }
 }

@@ -59,14 +59,11 @@ pub fn join(base: &Url, rest: &str) -> Result<Url, Failure> {
     if !path.is_empty() {
         url.set_path(&format!("{}{}", base.path().trim_end_matches('/'), path.replace(EMPTY_IN_URL, "")));
     }
-    add_query(&mut url, &query.replace(EMPTY_IN_URL, ""));
-    Ok(url)
-}
-
-pub fn add_query(url: &mut Url, query: &str) {
+    let query = query.replace(EMPTY_IN_URL, "");
     if !query.is_empty() {
-        url.set_query(Some(&url.query().map_or_else(|| query.into(), |old| format!("{old}&{query}"))));
+        url.set_query(Some(&base.query().map_or_else(|| query.clone(), |fixed| format!("{fixed}&{query}"))));
     }
+    Ok(url)
 }
 
 /// Where the first `/` or `?` after the scheme is, outside placeholders.

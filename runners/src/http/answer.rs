@@ -5,7 +5,7 @@ use std::time::Duration;
 use minijinja::Value;
 use reqwest::Response;
 use serde::{Deserialize, Serialize};
-use toolfleet_protocol::{Failure, FailureKind, Json, arguments::Schema};
+use toolfleet_protocol::{Failure, FailureKind, Json};
 use toolfleet_worker::Run;
 
 use super::{
@@ -53,7 +53,7 @@ struct Rule {
 pub struct Interpreter {
     success: Vec<u16>,
     rules: Vec<Rule>,
-    expect: Option<Schema>,
+    expect: Option<jsonschema::Validator>,
     result: Option<Shape>,
 }
 
@@ -63,7 +63,7 @@ impl Interpreter {
         Ok(Self {
             success: settings.success.clone().unwrap_or_default(),
             rules: rules.collect::<Result<_, _>>()?,
-            expect: settings.expect.as_ref().map(|schema| interpret(schema, Schema::compile)).transpose()?,
+            expect: settings.expect.as_ref().map(|schema| interpret(schema, validator)).transpose()?,
             result: settings
                 .result
                 .as_ref()
@@ -110,16 +110,25 @@ impl Interpreter {
                 None => failure,
             });
         }
-        if let Some(Err(error)) = self.expect.as_ref().map(|schema| schema.check(Some(body.clone()))) {
-            let message =
-                format!("the answer of {} is not of the expected form: {}", host(response.url()), error.message);
-            return Err(Failure::failed(message));
+        if let Some(expected) = &self.expect {
+            let value: serde_json::Value = body.parse_as()?;
+            expected.validate(&value).map_err(|error| {
+                let (host, place) = (host(response.url()), error.instance_path());
+                Failure::failed(format!(
+                    "the answer of {host} is not of the expected form: {} (at `#{place}`)",
+                    error.masked()
+                ))
+            })?;
         }
         match &self.result {
             Some(result) => Ok(result.render(&scope).map_err(after_effect)?.unwrap_or_else(Json::null)),
             None => Ok(body),
         }
     }
+}
+
+fn validator(schema: &serde_json::Value) -> Result<jsonschema::Validator, String> {
+    jsonschema::options().offline().build(schema).map_err(|error| format!("not a valid JSON Schema: {error}"))
 }
 
 impl ErrorRule {

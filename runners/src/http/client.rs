@@ -58,9 +58,18 @@ impl Request {
         Self { method, url, headers: HeaderMap::new(), body: None }
     }
 
-    /// Adds parameters that are escaped already.
-    pub fn add_query(&mut self, query: &str) {
-        super::address::add_query(&mut self.url, query);
+    /// Adds query parameters, in place of any of the same name, so that no argument can stand beside a fixed one.
+    pub fn set_query(&mut self, pairs: &[(String, String)]) {
+        if pairs.is_empty() {
+            return;
+        }
+        let is_replaced = |part: &&str| {
+            let name = percent_encoding::percent_decode_str(part.split('=').next().unwrap_or(part)).decode_utf8_lossy();
+            part.is_empty() || pairs.iter().any(|(new, _)| *new == name)
+        };
+        let (old, new) = (self.url.query().unwrap_or_default(), super::encode_pairs(pairs));
+        let query = old.split('&').filter(|part| !is_replaced(part)).chain([&*new]).collect::<Vec<_>>().join("&");
+        self.url.set_query(Some(&query));
     }
 
     pub fn add_header(&mut self, name: &str, value: &str) -> Result<(), Failure> {

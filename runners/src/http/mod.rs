@@ -3,15 +3,18 @@
 mod address;
 mod answer;
 mod client;
+mod extras;
 mod response;
 mod status;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use reqwest::{
     Method,
-    header::{CONTENT_TYPE, HeaderName, HeaderValue},
+    header::{CONTENT_TYPE, HeaderValue},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -19,9 +22,10 @@ use toml::Spanned;
 use toolfleet_protocol::{ConnectionNeed, Definition, Failure, Json};
 use toolfleet_worker::Run;
 
-pub use address::parse_url;
+pub use address::{join, parse_url};
 #[allow(unused_imports, reason = "for imported tools")]
 pub use client::{Request, client};
+pub use extras::Extras;
 
 use crate::{
     manifest::{Mistake, interpret},
@@ -58,10 +62,8 @@ pub struct Settings {
 struct HttpTool {
     method: Method,
     address: Address,
-    query: Vec<Shape>,
-    headers: Vec<Shape>,
     body: Option<Body>,
-    interpreter: Interpreter,
+    extras: Extras,
 }
 
 enum Body {
@@ -82,19 +84,6 @@ pub fn load(
 
     let url = settings.url.as_ref().ok_or_else(|| Mistake::at(name.span(), format!("`{name}` needs `http.url`")))?;
     let address = interpret(url, |url| Address::compile(url, &toolkit.env, &mut compiler))?;
-    let (mut query, mut headers) = (Vec::new(), Vec::new());
-    for layer in [&shared, own] {
-        query.extend(
-            layer.query.as_ref().map(|query| interpret(query, |query| fields(query, &mut compiler))).transpose()?,
-        );
-        headers.extend(
-            layer
-                .headers
-                .as_ref()
-                .map(|table| interpret(table, |table| header_fields(table, &mut compiler)))
-                .transpose()?,
-        );
-    }
     let body = match (&settings.json, &settings.form, &settings.body) {
         (None, None, None) => None,
         (Some(json), None, None) => Some(Body::Json(interpret(json, |json| compiler.shape(json, Place::Text))?)),
@@ -109,12 +98,11 @@ pub fn load(
         None if body.is_some() => Method::POST,
         None => Method::GET,
     };
+    let extras = Extras::compile(&shared, own, &mut compiler)?;
     definition.connection = compiler.uses_connection.then(ConnectionNeed::default);
-    compiler.names = template::RESPONSE;
-    let interpreter = Interpreter::compile(&settings, &mut compiler)?;
     definition.upstream = Some(address.origin());
     definition.implementation = toolkit.digest(Json::of(&(&shared, own)).as_str(), None::<&str>);
-    Ok(Arc::new(HttpTool { method, address, query, headers, body, interpreter }))
+    Ok(Arc::new(HttpTool { method, address, body, extras }))
 }
 
 /// Sends a request as an `http` tool would, and gives its `data` or its failure.
@@ -169,33 +157,6 @@ fn fields(source: &Value, compiler: &mut Compiler) -> Result<Shape, String> {
     }
 }
 
-fn header_fields(table: &Map<String, Value>, compiler: &mut Compiler) -> Result<Shape, String> {
-    for (name, value) in table {
-        let header: HeaderName = name.parse().map_err(|_| format!("`{name}` is not the name of a header"))?;
-        if matches!(header.as_str(), "host" | "content-length" | "transfer-encoding")
-            && value.to_string().contains("args")
-        {
-            return Err(format!("an argument cannot set `{name}`"));
-        }
-    }
-    compiler.shape(&table.clone().into(), Place::Optional)
-}
-
-/// The names and values of a stack of tables, where a later table replaces what an earlier one gave a name.
-fn render_pairs(
-    layers: &[Shape],
-    scope: &Scope,
-    same: fn(&str, &str) -> bool,
-) -> Result<Vec<(String, String)>, Failure> {
-    let mut pairs: Vec<(String, String)> = Vec::new();
-    for layer in layers {
-        let more = layer.render(scope)?.map(|object| payload::pairs(object.as_raw())).unwrap_or_default();
-        pairs.retain(|(old, _)| !more.iter().any(|(new, _)| same(old, new)));
-        pairs.extend(more);
-    }
-    Ok(pairs)
-}
-
 pub fn encode_pairs(pairs: &[(String, String)]) -> String {
     let escape = |text| percent_encoding::utf8_percent_encode(text, template::URL_ESCAPED);
     pairs.iter().map(|(name, value)| format!("{}={}", escape(name), escape(value))).collect::<Vec<_>>().join("&")
@@ -204,10 +165,6 @@ pub fn encode_pairs(pairs: &[(String, String)]) -> String {
 impl HttpTool {
     fn request(&self, scope: &Scope) -> Result<Request, Failure> {
         let mut request = Request::new(self.method.clone(), self.address.render(scope)?);
-        request.add_query(&encode_pairs(&render_pairs(&self.query, scope, |one, other| one == other)?));
-        for (name, value) in render_pairs(&self.headers, scope, str::eq_ignore_ascii_case)? {
-            request.add_header(&name, &value)?;
-        }
         let (media_type, body) = match &self.body {
             None => return Ok(request),
             Some(Body::Json(shape)) => ("application/json", shape.render(scope)?.map(|json| json.as_str().to_owned())),
@@ -217,7 +174,7 @@ impl HttpTool {
             Some(Body::Text(template)) => ("text/plain; charset=utf-8", template.render(scope)?),
         };
         if let Some(body) = body {
-            request.headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(media_type));
+            request.headers.insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
             request.body = Some(body.into());
         }
         Ok(request)
@@ -228,6 +185,6 @@ impl HttpTool {
 impl Runner for HttpTool {
     async fn run(&self, arguments: Json, run: Run) -> Result<Json, Failure> {
         let scope = Scope::new(&arguments, &run);
-        self.interpreter.exchange(self.request(&scope)?, &scope, &run).await
+        self.extras.send(self.request(&scope)?, &scope, &run).await
     }
 }

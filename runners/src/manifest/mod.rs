@@ -49,6 +49,7 @@ pub struct Head {
     #[serde(rename = "import")]
     pub imports: Vec<Spanned<Import>>,
     pub connection: Option<Spanned<Connection>>,
+    pub openapi: crate::openapi::Settings,
     /// Settings for every tool of the toolkit, under those of its own table.
     pub defaults: Table,
     rate: Option<Spanned<OneOrMore<Rate>>>,

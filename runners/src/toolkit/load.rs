@@ -8,9 +8,9 @@ use toolfleet_worker::Secret;
 
 use super::{Broken, Draft, Environment, Found, Only, Ready, Reload, Sources, Toolkit};
 use crate::{
-    command, http,
+    brainsoup, command, http,
     manifest::{self, Manifest, Mistake, Table, interpret},
-    read_env_file, template, text,
+    openapi, read_env_file, template, text,
 };
 
 pub struct Loaded {
@@ -43,6 +43,8 @@ pub async fn load(root: PathBuf, entry: String, only: Only, reload: Reload) -> L
         Ok((found, (oauth, oauth_client_secret))) => {
             let (secrets, edited_at) = (Arc::<[_]>::from(toolkit.env.secrets()), toolkit.sources.edited_at());
             for draft in found {
+                // An import may bring a thousand schemas to compile, on a thread that also runs calls.
+                tokio::task::yield_now().await;
                 match draft.and_then(|draft| toolkit.settle(draft, oauth.as_ref())) {
                     Ok(draft) => {
                         let source = toolkit.problem(&draft.place.0, None, "").source;
@@ -85,7 +87,9 @@ impl Toolkit {
     }
 
     async fn find(&self) -> Found {
-        let mut found = imported(self).await;
+        let mut found = brainsoup::load(self);
+        found.extend(openapi::load(self).await);
+        found.extend(imported(self).await);
         // Settings for a tool that failed to import are no mistake of their own.
         let imports_failed = found.iter().any(Result::is_err);
         let slugs: Vec<_> = found.iter().flatten().map(|draft| draft.definition.slug.clone()).collect();

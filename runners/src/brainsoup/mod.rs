@@ -1,0 +1,186 @@
+//! BrainSoup custom tools: a `manifest.json` whose functions are shell commands.
+
+mod script;
+#[cfg(test)]
+mod tests;
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use toolfleet_protocol::{Failure, Json, Slug};
+use toolfleet_worker::Run;
+
+use crate::{
+    command::{self, Printed, Program, argument_variable},
+    payload, slug, text,
+    toolkit::{Broken, Draft, Found, Runner, Toolkit},
+};
+use script::Script;
+
+const FILE: &str = "manifest.json";
+/// BrainSoup's own default.
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Deserialize)]
+struct Manifest {
+    #[serde(alias = "Description")]
+    description: Option<String>,
+    #[serde(alias = "Functions")]
+    functions: Vec<Function>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Function {
+    #[serde(alias = "Name")]
+    name: String,
+    #[serde(alias = "Description")]
+    description: Option<String>,
+    #[serde(alias = "Parameters")]
+    parameters: Option<Vec<Parameter>>,
+    #[serde(alias = "Command")]
+    command: String,
+    /// In seconds.
+    #[serde(alias = "Timeout")]
+    timeout: Option<f64>,
+    #[serde(alias = "WorkingDirectory")]
+    working_directory: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Parameter {
+    #[serde(alias = "Name")]
+    name: String,
+    #[serde(alias = "Description")]
+    description: Option<String>,
+    #[serde(default, alias = "IsRequired")]
+    is_required: bool,
+    #[serde(alias = "DefaultValue")]
+    default_value: Option<Json>,
+}
+
+pub fn load(toolkit: &Toolkit) -> Found {
+    let text = match toolkit.read(FILE) {
+        Ok(Some(text)) => text,
+        Ok(None) => return Vec::new(),
+        Err(problem) => return vec![Err(problem.into())],
+    };
+    let manifest: Manifest = match serde_json::from_str(&text) {
+        Ok(manifest) => manifest,
+        Err(error) => return vec![Err(toolkit.problem(FILE, Some(error.line()), error.to_string()).into())],
+    };
+    let names: Vec<_> = manifest.functions.iter().map(|function| (&function.name, &function.name)).collect();
+    let slugs = slug::derive_all(&toolkit.name, &names);
+    let tool = |(function, slug): (Function, Slug)| {
+        let line = text.find(Json::of(&function.name).as_str()).map(|at| text::line_at(&text, at));
+        draft(toolkit, manifest.description.as_deref(), function, slug.clone(), line).map_err(|message| Broken {
+            problem: toolkit.problem(FILE, line, format!("`{slug}`: {message}")),
+            slug: Some(slug),
+        })
+    };
+    manifest.functions.into_iter().zip(slugs).map(tool).collect()
+}
+
+fn draft(
+    toolkit: &Toolkit,
+    about: Option<&str>,
+    function: Function,
+    slug: Slug,
+    line: Option<usize>,
+) -> Result<Draft, String> {
+    let parameters = function.parameters.unwrap_or_default();
+    let mut definition = toolkit.definition(slug, function.description.as_deref().or(about).unwrap_or(&function.name));
+    definition.input_schema = schema(&parameters);
+    let timeout = function.timeout.map_or(Ok(TIMEOUT), Duration::try_from_secs_f64);
+    definition.timeout = timeout.map_err(|_| "`timeout` must be a number of seconds")?;
+
+    let names: Vec<_> = parameters.iter().map(|parameter| parameter.name.as_str()).collect();
+    let script = Script::compile(&function.command, &names, toolkit)?;
+    let without_folder = |text: &str| text.replace("{{toolPath}}", "./");
+    let working_directory =
+        without_folder(function.working_directory.as_deref().unwrap_or_default()).replace('\\', "/");
+    let dir = toolkit.dir.join(&working_directory);
+    if !dir.is_dir() {
+        toolkit.sources.add(&dir);
+        return Err(format!("its `workingDirectory`, {working_directory}, does not exist"));
+    }
+    let command = without_folder(&function.command);
+    definition.implementation =
+        toolkit.digest(&format!("{command}\n{working_directory}"), command::scripts_named(&toolkit.dir, &command));
+
+    // PowerShell looks for `. config.ps1` on PATH alone.
+    let search = toolkit.env.process().get("PATH").map_or("/usr/bin:/bin", String::as_str);
+    let (folder, program) = (toolkit.dir.display(), Program::new(toolkit, "/bin/sh".into()));
+    let (tool_path, search) = (format!("{folder}/"), format!("{search}:{folder}"));
+    let runner = Arc::new(BrainSoupTool { program, script, parameters, dir, tool_path, search });
+    Ok(Draft { definition, runner, place: (FILE.into(), line), effect_declared: false })
+}
+
+/// Every value is a string, since BrainSoup has no types.
+fn schema(parameters: &[Parameter]) -> Value {
+    let property = |parameter: &Parameter| {
+        let texts = [
+            ("type", Some("string".into())),
+            ("description", parameter.description.clone()),
+            ("default", parameter.default()),
+        ];
+        (parameter.name.clone(), texts.into_iter().filter_map(|(key, text)| Some((key, text?))).collect())
+    };
+    let properties: Map<_, _> = parameters.iter().map(property).collect();
+    let required: Vec<_> =
+        parameters.iter().filter(|parameter| parameter.is_required).map(|parameter| &parameter.name).collect();
+    json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false })
+}
+
+impl Parameter {
+    fn default(&self) -> Option<String> {
+        payload::plain(self.default_value.as_ref()?.as_raw()).map(Into::into)
+    }
+}
+
+struct BrainSoupTool {
+    program: Program,
+    script: Script,
+    parameters: Vec<Parameter>,
+    dir: PathBuf,
+    tool_path: String,
+    search: String,
+}
+
+#[async_trait]
+impl Runner for BrainSoupTool {
+    async fn run(&self, arguments: Json, run: Run) -> Result<Json, Failure> {
+        let (given, agent) = (payload::fields(arguments.as_raw()).unwrap_or_default(), &run.context().agent);
+        let mut command = self.program.command(&Json::empty_object(), run.context());
+        command.current_dir(&self.dir).env("PATH", &self.search).env("NO_COLOR", "1");
+        command.env("ARGS_AGENTNAME", agent.display_name.as_ref().unwrap_or(&agent.name));
+        command.env("ARGS_AGENTAVATARURL", agent.avatar.as_deref().unwrap_or_default());
+        command.args(["-c", &self.script.text, "sh"]);
+        for parameter @ Parameter { name, .. } in &self.parameters {
+            let given = given.get(name).and_then(|value| payload::plain(value));
+            let is_given = given.is_some();
+            let Some(value) = given.map(String::from).or_else(|| parameter.default()) else { continue };
+            if value.len() > command::VARIABLE_BYTES || value.contains('\0') {
+                let limit = command::VARIABLE_BYTES;
+                return Err(Failure::rejected(format!(
+                    "`{name}` must fit a variable: at most {limit} bytes, and no NUL"
+                )));
+            }
+            command.args(self.script.words_of(name, &value, is_given)?).env(argument_variable(name), value);
+        }
+        command.env("ARGS_TOOLPATH", &self.tool_path);
+        let Printed { stdout, stderr } = command::execute(command, &arguments, &run).await?;
+        // PowerShell exits with 0 after a statement has failed, such as the request that the script is there to send.
+        if self.script.is_powershell && !stderr.is_empty() {
+            let failure = Failure::failed(format!("the script reported an error: {stderr}"));
+            return Err(Failure {
+                data: (!stdout.is_empty()).then(|| payload::text_or_binary(&stdout, payload::BINARY)),
+                ..failure
+            });
+        }
+        Ok(payload::text_or_binary(&stdout, payload::BINARY))
+    }
+}

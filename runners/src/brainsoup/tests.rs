@@ -1,0 +1,88 @@
+use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::json;
+use toolfleet_protocol::{Agent, Effect, FailureKind, Json};
+use toolfleet_worker::Context;
+
+use crate::testing::Sandbox;
+
+/// The tool `My_Kit_Run`.
+fn tool(command: &str) -> Sandbox {
+    let parameters =
+        json!([{ "name": "text", "isRequired": true }, { "name": "Count", "defaultValue": 3 }, { "name": "options" }]);
+    let function = json!({ "name": "Run", "description": "x", "parameters": parameters, "command": command });
+    Sandbox::with(&[("My Kit/manifest.json", &json!({ "functions": [function] }).to_string())])
+}
+
+async fn printed(sandbox: &Sandbox, arguments: serde_json::Value) -> String {
+    sandbox.call("My_Kit_Run", &arguments.to_string()).await.unwrap().parse_as().unwrap()
+}
+
+#[tokio::test]
+async fn a_function_is_a_tool_whose_settings_a_toolkit_file_can_change() {
+    let sandbox = tool("sh {{toolPath}}run.sh");
+    sandbox.write(
+        "My Kit/run.sh",
+        r#"echo "$ARGS_TEXT $ARGS_COUNT ${ARGS_OPTIONS-unset} $ARGS_AGENTNAME $ARGS_AGENTAVATARURL""#,
+    );
+    let report = sandbox.folder().check().await;
+    let definition = report.toolset.tools[0].definition();
+    assert_eq!((definition.timeout.as_secs(), &definition.input_schema["required"]), (10, &json!(["text"])));
+    assert_eq!(report.undeclared_effects, ["My_Kit_Run".parse().unwrap()]);
+
+    let agent = Agent { name: "bot".into(), display_name: Some("Helper".into()), avatar: Some("a.png".into()) };
+    let (data, _) = sandbox.call_as("My_Kit_Run", r#"{"text":"hi"}"#, Context { agent, ..Context::default() }).await;
+    assert_eq!(data, Ok(Json::of("hi 3 unset Helper a.png\n")));
+
+    sandbox.write("My Kit/toolkit.toml", "[tools.My_Kit_Run]\neffect = 'read'");
+    let report = sandbox.folder().check().await;
+    assert_eq!((report.toolset.tools[0].definition().effect, report.undeclared_effects), (Effect::Read, vec![]));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 25, ..Default::default() })]
+
+    #[test]
+    fn the_shell_never_reads_a_value(text in "([ '\"`;&|*\\\\\né]|\\$HOME|\\$\\(echo x\\)|\\{\\{Count\\}\\}){0,8}") {
+        let sandbox = tool(r#"printf '<%s>' {{text}} "a {{text}}" 'b {{text}}' | cat"#);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        prop_assert_eq!(runtime.block_on(printed(&sandbox, json!({ "text": text }))), format!("<{text}><a {text}><b {text}>"));
+    }
+}
+
+#[tokio::test]
+async fn only_a_list_of_options_is_split_into_words() {
+    let sandbox = tool("printf '<%s>' {{options}} {{text}}");
+    assert_eq!(
+        printed(&sandbox, json!({ "options": "-n 'a b'; $HOME", "text": "c d" })).await,
+        "<-n><a b;><$HOME><c d>"
+    );
+    assert_eq!(sandbox.call("My_Kit_Run", r#"{"text":"-n"}"#).await.unwrap_err().kind, FailureKind::Rejected);
+}
+
+#[tokio::test]
+async fn a_command_that_would_run_a_value_does_not_load() {
+    for command in [
+        "{{text}}",
+        "sh -c 'echo {{text}}'",
+        "echo a; eval echo {{text}}",
+        "echo $((1 + {{text}}))",
+        "env pwsh -Command Write-Output {{text}}",
+    ] {
+        let problems = tool(command).problems().await;
+        assert!(
+            problems[0].starts_with("My Kit/manifest.json:1: `My_Kit_Run`: an argument would become code"),
+            "{problems:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn powershell_is_pwsh_and_its_errors_are_failures() {
+    let sandbox = tool("powershell -File {{toolPath}}send.ps1 $env:A");
+    sandbox.write("My Kit/.env", &format!("PATH={}", sandbox.path("_bin").display()));
+    assert!(sandbox.problems().await[0].contains("`pwsh` is not on PATH"));
+    sandbox.write("_bin/pwsh", "#!/bin/sh\necho \"$1 $2 $3 ${PATH##*:}\"; printf %s \"$ARGS_TEXT\" >&2");
+    let folder = sandbox.path("My Kit").display().to_string();
+    assert_eq!(printed(&sandbox, json!({ "text": "" })).await, format!("-File {folder}/send.ps1 $env:A {folder}\n"));
+    assert!(sandbox.call("My_Kit_Run", r#"{"text":"404"}"#).await.unwrap_err().message.ends_with(": 404"));
+}

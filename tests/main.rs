@@ -2,6 +2,7 @@
 
 mod harness;
 
+mod agents;
 mod arguments;
 mod cache;
 mod commands;

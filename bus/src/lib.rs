@@ -13,5 +13,8 @@ pub use calls::{
 };
 pub use error::{Error, Result};
 pub use nats::{Body, Bus, Settings};
-pub use state::{CacheSlot, Listed, Mirror, Presence, Store, Table, Versioned, token};
+pub use state::{
+    Account, CacheSlot, Key, Kind, Listed, Mirror, Presence, Role, Store, Table, TenantRow, TenantStatus, Versioned,
+    owner_key, token,
+};
 pub use upkeep::{LaneLoad, Room, Survey, Sweeper};

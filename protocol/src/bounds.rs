@@ -24,6 +24,14 @@ pub fn too_large(what: &str, limit: usize) -> CallError {
     CallError::new(Code::TooLarge, exceeds(what, limit))
 }
 
+/// Says what is wrong with a user id, session id or the like, which is called `name`.
+pub fn check_label(name: &str, label: &str) -> Result<(), String> {
+    if label.is_empty() || label.len() > LABEL_BYTES || label.contains(char::is_control) {
+        return Err(format!("{name} must be 1 to {LABEL_BYTES} bytes, with no control characters"));
+    }
+    Ok(())
+}
+
 pub(crate) fn exceeds(what: &str, limit: usize) -> String {
     match limit % MIB {
         0 => format!("the size of {what} is over the limit of {} MiB ({limit} bytes)", limit / MIB),

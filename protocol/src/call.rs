@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CallError, CallId, Effect, Json, Slug, Tenant, Timestamp, Version, Waiting};
+use crate::{CallError, CallId, Decision, Effect, Json, Slug, Tenant, Timestamp, Version, WaitReason, Waiting};
 
 /// All that is queued with a call besides its arguments. It never holds a secret.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -35,16 +35,38 @@ pub struct Envelope {
     /// A wait that was certain on acceptance, and so follows `accepted` as an event.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting: Option<Waiting>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approved: Option<Box<Approved>>,
+    /// Where users reach the gateway, for a tool that may have to ask for a connection.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gateway_url: Option<String>,
 }
 
 impl Envelope {
     pub const FORMAT: u32 = 1;
+
+    /// Whether this is the envelope of a call as it was set aside for an operator to decide on.
+    pub fn is_held(&self) -> bool {
+        self.approved.is_none() && self.waiting.as_ref().is_some_and(|waiting| waiting.reason == WaitReason::Approval)
+    }
+}
+
+/// What the queue entry of an approved call carries.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Approved {
+    /// The sequence of the message that held the call.
+    pub after: u64,
+    pub decision: Decision,
 }
 
 /// Who made a call.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Agent {
+    /// An operator's starts with `operator:`, which no agent's can.
     pub name: String,
+    /// Tells an agent from a deleted one of the same name. An operator has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub display_name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

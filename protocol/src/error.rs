@@ -39,12 +39,15 @@ pub struct CallError {
     pub message: String,
     /// Whether sending the same call again is both safe and of use.
     pub retryable: bool,
+    /// The seconds after which a refused request may be sent again, where that is known.
+    #[serde(skip)]
+    pub retry_after: Option<u32>,
 }
 
 impl CallError {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         let retryable = matches!(code, Code::Overloaded | Code::Unavailable);
-        Self { code, message: shorten(message.into()), retryable }
+        Self { code, message: shorten(message.into()), retryable, retry_after: None }
     }
 
     pub fn retryable(self, retryable: bool) -> Self {

@@ -60,6 +60,8 @@ pub struct Waiting {
 #[serde(rename_all = "snake_case")]
 pub enum WaitReason {
     NoWorker,
+    /// An operator has to approve the call.
+    Approval,
     RateLimit,
     Concurrency,
     /// The upstream asked for a pause, or is down.
@@ -67,6 +69,16 @@ pub enum WaitReason {
     Retry,
     /// An identical call is running, and this one will share its result.
     IdenticalCall,
+}
+
+/// An operator's answer to a call that waited for approval.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Decision {
+    pub approved: bool,
+    /// The operator's name.
+    pub by: String,
+    pub at: Timestamp,
+    pub reason: Option<String>,
 }
 
 impl Event {

@@ -6,6 +6,7 @@ pub mod arguments;
 pub mod bounds;
 pub mod lifecycle;
 
+mod access;
 mod call;
 mod error;
 mod event;
@@ -17,13 +18,14 @@ mod names;
 mod time;
 mod tool;
 
-pub use call::{Agent, Call, Envelope, Status, Trace};
+pub use access::{AgentSettings, Globs, OperatorSettings};
+pub use call::{Agent, Approved, Call, Envelope, Status, Trace};
 pub use error::{CallError, Code};
-pub use event::{Chunk, Event, EventLine, Events, Progress, WaitReason, Waiting};
+pub use event::{Chunk, Decision, Event, EventLine, Events, Progress, WaitReason, Waiting};
 pub use failure::{Failure, FailureKind};
 pub use id::{CallId, Class, Route};
 pub use json::{Json, JsonError};
 pub use limit::{Limit, Rate, Rule, Scope, SharedBy};
-pub use names::{InvalidName, Slug, Tenant};
+pub use names::{AccountName, InvalidName, Slug, Tenant};
 pub use time::Timestamp;
 pub use tool::{Approval, CachePolicy, ConnectionNeed, Definition, Effect, OAuthClient, Problem, Version};

@@ -70,6 +70,11 @@ name! {
     Tenant, "tenant", "", |_: char| true
 }
 
+name! {
+    /// The name of an agent or of an operator.
+    AccountName, "name", "", |_: char| true
+}
+
 impl Default for Tenant {
     fn default() -> Self {
         Self("default".into())

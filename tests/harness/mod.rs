@@ -18,6 +18,7 @@
 
 #![allow(dead_code, unused_imports, reason = "a kit: not every part is in use at all times")]
 
+mod agents;
 mod api;
 mod events;
 mod launch;

@@ -11,6 +11,7 @@ mod subjects;
 pub use follow::Follower;
 pub use list::{CallFilter, Listing};
 pub use live::Live;
+pub(crate) use log::{CALLER_PATIENCE, persist};
 pub use log::{Entry, Head, Record};
 pub use queue::{Delivery, LanePull};
 pub use signals::{Doorbell, Signal, Topic};

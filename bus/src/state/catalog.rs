@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::OnceLock};
 
 use serde::{Deserialize, Serialize};
-use toolfleet_protocol::{Definition, Problem, Slug, Timestamp, Version, arguments::Schema};
+use toolfleet_protocol::{Approval, Definition, Globs, Problem, Slug, Timestamp, Version, arguments::Schema};
 
 use super::{Store, Table};
 use crate::{Bus, Error, Result};
@@ -21,12 +21,34 @@ pub struct Listed {
     replaced: Vec<Version>,
     #[serde(skip)]
     schema: OnceLock<Result<Schema, String>>,
+    #[serde(skip)]
+    options: OnceLock<Option<Result<Schema, String>>>,
+    #[serde(skip)]
+    approval: OnceLock<Globs>,
 }
 
 impl Listed {
     /// Compiled on first use, so that a large catalog loads quickly.
     pub fn schema(&self) -> Result<&Schema, &str> {
         self.schema.get_or_init(|| Schema::compile(&self.definition.input_schema)).as_ref().map_err(String::as_str)
+    }
+
+    /// What an operator may set, if the tool says. The operator need not set all, since the tool has defaults.
+    pub fn options_schema(&self) -> Option<Result<&Schema, &str>> {
+        let compile = || {
+            let mut schema = self.definition.options_schema.as_ref()?.as_object()?.clone();
+            schema.remove("required");
+            if schema.contains_key("properties") {
+                schema.entry("additionalProperties").or_insert(false.into());
+            }
+            Some(Schema::compile(&schema.into()))
+        };
+        Some(self.options.get_or_init(compile).as_ref()?.as_ref().map_err(String::as_str))
+    }
+
+    pub fn needs_approval(&self, agent: &str) -> bool {
+        let approval = &self.definition.approval;
+        *approval != Approval::Never && self.approval.get_or_init(|| approval.agents()).matches(agent)
     }
 }
 
@@ -76,7 +98,8 @@ impl Bus {
                 replaced = [listed.version].into_iter().chain(listed.replaced).take(HISTORY).collect();
             }
             let (definition, version) = (definition.clone(), version.clone());
-            Ok(Some(Listed { definition, version, listed_at: Timestamp::now(), replaced, schema: OnceLock::new() }))
+            let (schema, options, approval) = Default::default();
+            Ok(Some(Listed { definition, version, listed_at: Timestamp::now(), replaced, schema, options, approval }))
         };
         self.catalog().update(&definition.slug, change).await.map(drop)
     }

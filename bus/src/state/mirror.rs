@@ -17,12 +17,17 @@ use super::{
     Store, Table,
     table::{TOMBSTONE_TIME, changes_of},
 };
-use crate::Result;
+use crate::{
+    Error, Result,
+    calls::{CALLER_PATIENCE, persist},
+};
 
 /// Changes are announced; this bounds the delay if an announcement is lost.
 const POLL_INTERVAL: Duration = Duration::from_millis(700);
 /// Rows that time out leave no mark, so their tables are read whole this often.
 const EXPIRY_CHECK: Duration = Duration::from_secs(30);
+/// The least time between two reads that [`Mirror::catch_up`] causes.
+const CATCH_UP_INTERVAL: Duration = Duration::from_millis(20);
 
 pub type Rows<T> = BTreeMap<String, Arc<T>>;
 
@@ -36,6 +41,10 @@ struct Shared<T> {
     rows: watch::Sender<Rows<T>>,
     loaded: watch::Sender<bool>,
     progress: Mutex<Option<Progress>>,
+    /// When the last complete read began.
+    current_at: parking_lot::RwLock<Option<Instant>>,
+    /// When the leader was last asked, and whether the mirror then had all that it has.
+    checked: Mutex<Option<(Instant, Result<()>)>>,
 }
 
 #[derive(Clone, Copy)]
@@ -49,7 +58,8 @@ struct Progress {
 impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Table<T> {
     pub fn mirror(self) -> Mirror<T> {
         let (rows, loaded) = (watch::Sender::default(), watch::Sender::default());
-        let shared = Arc::new(Shared { table: self, rows, loaded, progress: Mutex::default() });
+        let (progress, current_at, checked) = Default::default();
+        let shared = Arc::new(Shared { table: self, rows, loaded, progress, current_at, checked });
         Mirror { follower: tokio::spawn(shared.clone().follow()), shared }
     }
 }
@@ -81,6 +91,16 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Mirror<T> {
     pub async fn refresh(&self) -> Result<()> {
         self.shared.refresh().await
     }
+
+    /// Whether the mirror has all that was written more than `age` ago.
+    pub fn is_no_older_than(&self, age: Duration) -> bool {
+        self.shared.current_at.read().is_some_and(|at| at.elapsed() < age)
+    }
+
+    /// As [`Mirror::refresh`], but sure to be past a lagging replica, and paced, so that anybody may cause it.
+    pub async fn catch_up(&self) -> Result<()> {
+        persist(Some(CALLER_PATIENCE), || self.shared.check_with_leader()).await
+    }
 }
 
 impl<T: Serialize + DeserializeOwned> Shared<T> {
@@ -95,6 +115,24 @@ impl<T: Serialize + DeserializeOwned> Shared<T> {
             let _ = tokio::time::timeout(POLL_INTERVAL, announcements.next()).await;
             while announcements.next().now_or_never().flatten().is_some() {}
         }
+    }
+
+    async fn check_with_leader(&self) -> Result<()> {
+        let asked_at = Instant::now();
+        let mut checked = self.checked.lock().await;
+        match &*checked {
+            Some((at, outcome)) if *at >= asked_at => return outcome.clone(),
+            Some((at, _)) => tokio::time::sleep(CATCH_UP_INTERVAL.saturating_sub(at.elapsed())).await,
+            None => {}
+        }
+        let check = async {
+            let newest = self.table.bus.last(self.table.store.stream(), &self.table.subject(">")).await?;
+            self.refresh().await?;
+            let reached = self.progress.lock().await.map(|progress| progress.revision);
+            let lags = newest.map(|newest| newest.sequence) > reached;
+            if lags { Err(Error::unavailable("a replica lags")) } else { Ok(()) }
+        };
+        checked.insert((Instant::now(), check.await)).1.clone()
     }
 
     async fn refresh(&self) -> Result<()> {
@@ -131,6 +169,7 @@ impl<T: Serialize + DeserializeOwned> Shared<T> {
         });
         let read_whole_at = go_on_from.map_or(began_at, |progress| progress.read_whole_at);
         *progress = Some(Progress { revision, link, read_whole_at, began_at });
+        *self.current_at.write() = Some(began_at);
         self.loaded.send_replace(true);
         Ok(())
     }

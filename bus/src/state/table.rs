@@ -139,6 +139,11 @@ impl<T: Serialize + DeserializeOwned> Table<T> {
         self.bus.purge(self.store.stream(), Some(&self.subject(pattern)), None).await
     }
 
+    /// How many rows match, those deleted a moment ago included.
+    pub async fn count(&self, pattern: &str) -> Result<usize> {
+        Ok(self.bus.subjects(self.store.stream(), &self.subject(pattern)).await?.len())
+    }
+
     /// Up to `count` rows written after `revision`, oldest first, deleted ones included. A replica may answer.
     pub async fn page(&self, pattern: &str, revision: u64, count: usize) -> Result<Vec<(String, Versioned<T>)>> {
         let page = self.bus.page(self.store.stream(), &self.subject(pattern), revision + 1, count).await?;

@@ -1,7 +1,9 @@
 //! The REST front, and its OpenAPI description.
 
+mod agents;
 mod calls;
 mod fleet;
+mod operators;
 mod reply;
 mod request;
 mod stream;
@@ -46,6 +48,8 @@ fn routes() -> OpenApiRouter<Arc<Service>> {
         .routes(routes!(calls::events))
         .routes(routes!(calls::cancel))
         .routes(routes!(calls::rerun))
+        .merge(agents::routes())
+        .merge(operators::routes())
         .routes(routes!(fleet::status))
         .routes(routes!(fleet::healthz))
         .routes(routes!(fleet::readyz))

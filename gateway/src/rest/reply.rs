@@ -29,8 +29,10 @@ impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let status = status_of(self.error().code);
         let advice = match status {
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some([(header::RETRY_AFTER, "1")]),
-            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+                Some([(header::RETRY_AFTER, self.error().retry_after.unwrap_or(1).into())])
+            }
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))]),
             _ => None,
         };
         (status, advice, Json(self.0)).into_response()

@@ -118,7 +118,7 @@ impl FromRequestParts<Arc<Service>> for Caller {
     async fn from_request_parts(parts: &mut Parts, service: &Arc<Service>) -> Result<Self, Refusal> {
         let credentials = text(&parts.headers, "authorization").ok().flatten().and_then(|value| value.split_once(' '));
         let key = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, key)| key.trim());
-        Ok(service.authenticate(key, text(&parts.headers, "toolfleet-tenant")?)?)
+        Ok(service.authenticate(key, text(&parts.headers, "toolfleet-tenant")?).await?)
     }
 }
 

@@ -54,17 +54,19 @@ impl Service {
     }
 
     pub async fn watch(self: &Arc<Self>, caller: &Caller, id: &str) -> Result<Watch, CallError> {
-        self.watch_entry(self.find(caller, id).await?).await
+        Ok(self.watch_entry(self.find(caller, id).await?).await?.kept_by(caller))
     }
 
     /// Gives the call's ending, which is not a cancellation if the call had ended before.
     pub async fn cancel(&self, caller: &Caller, id: &str) -> Result<CallJson, CallError> {
+        caller.require_writer()?;
         let ending = self.bus.interrupt(&self.find(caller, id).await?.envelope, Interruption::Cancelled).await?;
         Ok(self.finished(&ending).await?)
     }
 
     /// Makes a new, detached call like a finished one.
     pub async fn rerun(self: &Arc<Self>, caller: &Caller, id: &str) -> Result<Watch, Refusal> {
+        caller.require_full_operator()?;
         let entry = self.find(caller, id).await?;
         if self.bus.settled_head(&entry.envelope).await?.ending().is_none() {
             return Err(
@@ -73,15 +75,14 @@ impl Service {
         }
         let arguments = Some(self.arguments(&entry).await?);
         let Envelope { tool, tenant, agent, user_id, session_id, .. } = entry.envelope;
-        let mut as_before = caller.clone();
-        (as_before.tenant, as_before.agent) = (tenant, agent);
+        let as_before = self.on_behalf_of(caller, tenant, &agent)?;
         let submission =
             Submission { arguments, mode: Mode::Detach, user_id, session_id, no_cache: true, ..Submission::default() };
         self.submit(&as_before, &tool, submission).await
     }
 
     /// Another's call looks the same as one that does not exist.
-    async fn find(&self, caller: &Caller, id: &str) -> Result<Entry, CallError> {
+    pub(super) async fn find(&self, caller: &Caller, id: &str) -> Result<Entry, CallError> {
         let entry = match id.parse() {
             Ok(id) => self.bus.entry(id, caller.reach()).await?,
             Err(_) => None,

@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use bytes::Bytes;
-use futures::{Stream, stream};
+use futures::{Stream, StreamExt, stream};
 use toolfleet_bus::{Error, Record};
 use toolfleet_protocol::{Call, CallError, Code, Event, EventLine, Events};
 
@@ -45,7 +45,8 @@ struct Reading {
 }
 
 impl Watch {
-    /// The events after `cursor`, or all. The stream ends with `finished`, or early if NATS stays away.
+    /// The events after `cursor`, or all. The stream ends with `finished`, or early if NATS stays away or the
+    /// caller's key is revoked.
     pub async fn events(
         self,
         cursor: Option<Cursor>,
@@ -61,7 +62,8 @@ impl Watch {
             reading.load(&record).await?
         };
         reading.first = Some(EventBatch { sequence: Some(sequence), lines, skip });
-        Ok(stream::unfold(reading, |mut reading| async { Some((reading.next().await?, reading)) }))
+        let lapsed = reading.watch.service.clone().pass_lapses(reading.watch.pass.clone());
+        Ok(stream::unfold(reading, |mut reading| async { Some((reading.next().await?, reading)) }).take_until(lapsed))
     }
 }
 

@@ -1,13 +1,18 @@
 //! What a gateway does, whichever front asks for it.
 
+mod accounts;
 mod admission;
+mod agents;
 mod caller;
 mod calls;
 mod events;
 mod hang_up;
+mod keys;
+mod request_rate;
 mod search;
 mod status;
 mod submit;
+mod tenants;
 mod tools;
 mod watch;
 
@@ -15,25 +20,30 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use toolfleet_bus::{Bus, Doorbell, Error, Listed, Live, Mirror, Presence, Sweeper, Topic};
+use toolfleet_bus::{Account, Bus, Doorbell, Error, Listed, Live, Mirror, Presence, Sweeper, TenantRow, Topic};
 use toolfleet_protocol::{CallError, Code};
 
+pub use accounts::AccountInfo;
 pub use caller::Caller;
 pub use calls::{CallDetails, CallJson};
 pub use events::{Cursor, EventBatch};
+pub use keys::{KeyInfo, KeyRequest, NewKey, Rotation};
 pub use search::{CallPage, CallQuery, CallSummary};
 pub use status::{FleetStatus, Storage, ToolLoad, WorkerStatus};
 pub use submit::{Mode, Refusal, Submission};
 pub use tools::ToolInfo;
 pub use watch::Watch;
 
-use self::{admission::Admission, hang_up::Readers};
+use self::{admission::Admission, hang_up::Readers, request_rate::RequestRates};
 use crate::Settings;
 
 pub struct Service {
     bus: Bus,
     settings: Settings,
     admin_key: blake3::Hash,
+    accounts: Mirror<Account>,
+    tenants: Mirror<TenantRow>,
+    request_rates: RequestRates,
     catalog: Mirror<Listed>,
     workers: Mirror<Presence>,
     live: Live,
@@ -48,6 +58,9 @@ impl Service {
     pub(crate) async fn start(bus: Bus, settings: Settings) -> Result<(Arc<Self>, JoinSet<()>), Error> {
         let service = Arc::new(Self {
             admin_key: blake3::hash(settings.admin_key.as_bytes()),
+            accounts: bus.accounts().mirror(),
+            tenants: bus.tenants().mirror(),
+            request_rates: RequestRates::new(&bus),
             catalog: bus.catalog().mirror(),
             workers: bus.workers().mirror(),
             live: Live::new(bus.clone()).await?,
@@ -84,9 +97,9 @@ impl Service {
     pub fn readiness(&self) -> Result<(), CallError> {
         self.bus.survey()?;
         let not_ready = |why: &str| Err(CallError::new(Code::Unavailable, why));
-        match (self.draining.is_cancelled(), self.catalog.is_loaded()) {
+        match (self.draining.is_cancelled(), self.catalog.is_loaded() && self.accounts.is_loaded()) {
             (true, _) => not_ready("the gateway is shutting down"),
-            (_, false) => not_ready("the catalog is still loading"),
+            (_, false) => not_ready("the catalog and the agents are still loading"),
             _ => Ok(()),
         }
     }

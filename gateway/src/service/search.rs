@@ -89,6 +89,7 @@ impl CallQuery {
             Some("*") => caller.reach().cloned(),
             Some(name) => Some(name.parse().map_err(|error| CallError::new(Code::InvalidRequest, format!("{error}")))?),
         };
+        tenant.iter().try_for_each(|tenant| caller.require_tenant(tenant))?;
         Ok(CallFilter { tool: self.tool.clone(), tenant })
     }
 
@@ -153,6 +154,7 @@ impl Service {
 
     /// Cancels every unfinished call that matches, and tells how many that were.
     pub async fn cancel_all(&self, caller: &Caller, query: &CallQuery) -> Result<u64, CallError> {
+        caller.require_writer()?;
         self.interrupt_all(
             query.filter(caller)?,
             Interruption::Cancelled,

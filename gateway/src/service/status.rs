@@ -58,6 +58,7 @@ pub struct Storage {
 
 impl Service {
     pub async fn status(&self, caller: &Caller) -> Result<FleetStatus, CallError> {
+        caller.require_operator()?;
         let (survey, listed) = (self.bus.fresh_survey().await?, self.tools(caller).await?);
         self.workers.refresh().await?;
         let workers: Vec<_> =

@@ -84,11 +84,12 @@ impl Service {
         submission: Submission,
     ) -> Result<Watch, Refusal> {
         let submit = async {
+            self.require_standing(caller)?;
             let listed = self.tool(caller, tool).await?;
             let span = spans::submit(&listed.definition.slug);
             self.submit_to(caller, listed, submission).instrument(span).await
         };
-        submit.await.map_err(|refusal| refusal.of_tool(tool))
+        submit.await.map(|watch| watch.kept_by(caller)).map_err(|refusal| refusal.of_tool(tool))
     }
 
     async fn submit_to(
@@ -98,6 +99,7 @@ impl Service {
         mut submission: Submission,
     ) -> Result<Watch, Refusal> {
         submission.check()?;
+        submission.user_id = caller.user(submission.user_id.take())?;
         let (tool, mode) = (&listed.definition, submission.mode);
         let wants_fingerprint = tool.cache.is_some() || submission.idempotency_key.is_some();
         let (arguments, fingerprint) = check_arguments(&listed, submission.arguments.take(), wants_fingerprint).await?;
@@ -114,11 +116,13 @@ impl Service {
             deadline: accepted_at + submission.time_allowed(tool),
             user_id: submission.user_id,
             session_id: submission.session_id,
-            options: None,
+            options: caller.options_for(&listed)?,
             fingerprint,
             no_cache: submission.no_cache,
             trace: submission.trace,
             waiting: None,
+            approved: None,
+            gateway_url: None,
         };
         let lane = Lane::of(&envelope);
         envelope.waiting = self.certain_wait(tool, &lane).await;
@@ -160,7 +164,8 @@ impl Service {
         let shard = |class| toolfleet_bus::Shard::for_tool(class, &tool.slug).index;
         if let Some(key) = &submission.idempotency_key {
             let user = submission.user_id.as_deref().unwrap_or_default();
-            return CallId::keyed(shard(Class::Keyed), &[&caller.tenant, &caller.agent.name, user, &tool.slug, key]);
+            let agent = caller.agent.id.as_ref().unwrap_or(&caller.agent.name);
+            return CallId::keyed(shard(Class::Keyed), &[&caller.tenant, agent, user, &tool.slug, key]);
         }
         let is_quick = tool.effect == Effect::Read && !tool.durable && submission.mode != Mode::Detach;
         let class = if is_quick { Class::Quick } else { Class::Durable };
@@ -251,12 +256,7 @@ impl Submission {
             ("the idempotency key", &self.idempotency_key),
         ];
         for (name, label) in labels.into_iter().filter_map(|(name, label)| Some((name, label.as_ref()?))) {
-            if label.is_empty() || label.len() > bounds::LABEL_BYTES || label.contains(char::is_control) {
-                return invalid(format!(
-                    "{name} must be 1 to {} bytes, with no control characters",
-                    bounds::LABEL_BYTES
-                ));
-            }
+            bounds::check_label(name, label).or_else(invalid)?;
         }
         if self.deadline.is_some_and(|deadline| deadline.is_zero() || deadline > bounds::DEADLINE) {
             return invalid(format!(

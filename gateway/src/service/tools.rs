@@ -28,12 +28,13 @@ pub struct ToolInfo<'a> {
 
 impl Service {
     /// The tools that `caller` may call, by slug.
-    pub async fn tools(&self, _caller: &Caller) -> Result<Vec<Arc<Listed>>, CallError> {
+    pub async fn tools(&self, caller: &Caller) -> Result<Vec<Arc<Listed>>, CallError> {
         self.catalog_loaded().await?;
-        Ok(self.catalog.rows().values().cloned().collect())
+        Ok(self.catalog.rows().values().filter(|tool| caller.may_call(&tool.definition.slug)).cloned().collect())
     }
 
-    pub async fn tool(&self, _caller: &Caller, slug: &str) -> Result<Arc<Listed>, CallError> {
+    pub async fn tool(&self, caller: &Caller, slug: &str) -> Result<Arc<Listed>, CallError> {
+        caller.require_tool(slug)?;
         if let Some(listed) = self.catalog.get(slug) {
             return Ok(listed);
         }
@@ -66,6 +67,7 @@ impl Service {
 
     /// Takes a tool out of the catalog and ends its queued calls. Tells how many that were.
     pub async fn remove_tool(&self, caller: &Caller, slug: &str) -> Result<u64, CallError> {
+        caller.require_full_operator()?;
         let slug = self.tool(caller, slug).await?.definition.slug.clone();
         self.bus.catalog().delete(&slug).await?;
         self.catalog.refresh().await?;
@@ -76,10 +78,11 @@ impl Service {
 
     pub async fn purge_cache(
         &self,
-        _caller: &Caller,
+        caller: &Caller,
         tool: Option<&Slug>,
         tenant: Option<&Tenant>,
     ) -> Result<(), CallError> {
+        caller.require_full_operator()?;
         Ok(self.bus.purge_cache(tool, tenant).await?)
     }
 

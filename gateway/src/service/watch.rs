@@ -3,11 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use toolfleet_bus::{Body, Entry, Error, Follower, Lane};
-use toolfleet_protocol::{CallError, Class, Envelope};
+use toolfleet_protocol::{Call, CallError, Class, Envelope};
 use toolfleet_telemetry::spans;
 use tracing::Instrument;
 
-use super::{CallJson, Mode, Refusal, Service, hang_up::Reader};
+use super::{CallJson, Caller, Mode, Refusal, Service, caller::Pass, hang_up::Reader};
 
 /// How often a quick call that NATS lost is sent again.
 const RESENDS: usize = 3;
@@ -20,6 +20,8 @@ pub struct Watch {
     pub(super) entry_sequence: u64,
     pub(super) reader: Option<Reader>,
     offered_arguments: Option<Body>,
+    /// The key that the caller came with. The watch ends when that does.
+    pub(super) pass: Option<Pass>,
 }
 
 impl Service {
@@ -34,7 +36,11 @@ impl Watch {
     pub(super) fn new(service: &Arc<Service>, follower: Follower, mode: Mode) -> Self {
         let envelope = follower.envelope();
         let reader = (envelope.id.class() == Class::Quick).then(|| Reader::new(service, envelope.clone(), mode));
-        Self { service: service.clone(), follower, entry_sequence: 0, reader, offered_arguments: None }
+        Self { service: service.clone(), follower, entry_sequence: 0, reader, offered_arguments: None, pass: None }
+    }
+
+    pub(super) fn kept_by(self, caller: &Caller) -> Self {
+        Self { pass: caller.pass.clone(), ..self }
     }
 
     pub(super) fn accepted_at(&mut self, sequence: u64) {
@@ -56,7 +62,12 @@ impl Watch {
     /// Waits for the call to finish.
     pub async fn ending(&mut self) -> Result<CallJson, Refusal> {
         let span = spans::await_ending(self.envelope());
-        let ending = self.await_ending().instrument(span).await;
+        let lapsed = self.service.clone().pass_lapses(self.pass.clone());
+        let ending = tokio::select! {
+            biased;
+            ending = self.await_ending().instrument(span) => ending,
+            why = lapsed => return Err(Refusal(Box::new(Call::failed(self.envelope(), 0, why)))),
+        };
         self.reader.iter_mut().for_each(Reader::saw_the_end);
         ending.map_err(|error| Refusal::of_unknown_fate(self.envelope(), error))
     }

@@ -29,7 +29,8 @@ async fn a_function_is_a_tool_whose_settings_a_toolkit_file_can_change() {
     assert_eq!((definition.timeout.as_secs(), &definition.input_schema["required"]), (10, &json!(["text"])));
     assert_eq!(report.undeclared_effects, ["My_Kit_Run".parse().unwrap()]);
 
-    let agent = Agent { name: "bot".into(), display_name: Some("Helper".into()), avatar: Some("a.png".into()) };
+    let agent =
+        Agent { name: "bot".into(), id: None, display_name: Some("Helper".into()), avatar: Some("a.png".into()) };
     let (data, _) = sandbox.call_as("My_Kit_Run", r#"{"text":"hi"}"#, Context { agent, ..Context::default() }).await;
     assert_eq!(data, Ok(Json::of("hi 3 unset Helper a.png\n")));
 

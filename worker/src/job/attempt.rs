@@ -9,7 +9,7 @@ use toolfleet_telemetry::spans;
 use tracing::Instrument;
 
 use super::{Exit, Job};
-use crate::{Context, Run, held::Stop, limits::Permit, roster::Served};
+use crate::{Context, Run, Storage, held::Stop, limits::Permit, roster::Served};
 
 /// A call older than this may have been cancelled in the queue, which only a claim finds out.
 const FRESH_FOR: Duration = Duration::from_millis(100);
@@ -50,6 +50,7 @@ impl Job<'_> {
         let run = Run::new(&*served.tool, self.context(served));
         let span = spans::attempt(self.envelope, attempt);
         let outcome = self.run_tool(served, arguments, &run, transcript).instrument(span).await?;
+        self.may_cache &= !run.is_personal();
         // Before the permit is dropped, so that the next call already sees a pause.
         self.core
             .upstreams
@@ -97,6 +98,7 @@ impl Job<'_> {
             connection: None,
             trace: envelope.trace.clone(),
             deadline: envelope.deadline.min(Timestamp::now() + served.definition().timeout),
+            storage: Storage::on(self.core.bus.clone()),
         }
     }
 

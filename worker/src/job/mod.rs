@@ -54,6 +54,8 @@ struct Job<'a> {
     rechecked: Option<Json>,
     /// Whether an earlier attempt went down with its worker.
     lost_a_worker: bool,
+    /// Whether the result is the one that the cache key stands for.
+    may_cache: bool,
 }
 
 pub async fn run(core: Arc<Core>, intake: Arc<Intake>, hold: Arc<Hold>, slot: Slot) {
@@ -69,6 +71,7 @@ pub async fn run(core: Arc<Core>, intake: Arc<Intake>, hold: Arc<Hold>, slot: Sl
         place: None,
         rechecked: None,
         lost_a_worker: false,
+        may_cache: true,
     };
     let handed_back = async {
         match job.drive().await {
@@ -110,7 +113,7 @@ impl Job<'_> {
             Lookup::Miss(filler) => {
                 let mut output = Events::default();
                 let call = Box::pin(self.attempts(&served, Some(&mut output))).await?;
-                let result = call.data.clone().filter(|_| call.successful);
+                let result = call.data.clone().filter(|_| call.successful && self.may_cache);
                 // Cached only once it is the call's ending, so never by a worker that was fenced.
                 self.finish(call).await?;
                 if let Some(data) = result {

@@ -4,6 +4,7 @@ mod builtin;
 mod output;
 mod run;
 mod scrub;
+mod store;
 mod typed;
 
 use std::{fmt, sync::Arc};
@@ -13,6 +14,7 @@ use toolfleet_protocol::{Definition, Failure, Json, Problem, Timestamp};
 
 pub use builtin::builtin_tools;
 pub use run::{Connection, Context, Run};
+pub use store::{Storage, Store};
 pub use typed::RustTool;
 
 #[async_trait]

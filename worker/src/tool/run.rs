@@ -1,12 +1,18 @@
 //! A tool's handle on the attempt that it is running.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use toolfleet_protocol::{Agent, CallId, Event, EventLine, Failure, Json, Progress, Tenant, Timestamp, Trace};
 
-use super::{Secret, Tool, output::Output, scrub::Scrubber};
+use super::{Secret, Storage, Store, Tool, output::Output, scrub::Scrubber};
 
 /// Whom a call is for.
 #[derive(Debug, Clone)]
@@ -26,6 +32,8 @@ pub struct Context {
     pub trace: Option<Trace>,
     /// When this attempt will be stopped.
     pub deadline: Timestamp,
+    /// What is behind [`Run::store`].
+    pub storage: Storage,
 }
 
 impl Default for Context {
@@ -44,6 +52,7 @@ impl Default for Context {
             connection: None,
             trace: None,
             deadline: Timestamp::now() + Duration::from_secs(60),
+            storage: Storage::default(),
         }
     }
 }
@@ -62,6 +71,9 @@ pub struct Run(Arc<Shared>);
 
 struct Shared {
     context: Context,
+    toolkit: String,
+    /// Whether the result may hold what is one agent's, and so must not be cached for others.
+    is_personal: AtomicBool,
     output: Output,
     stop: CancellationToken,
     pause: Mutex<Option<Duration>>,
@@ -71,7 +83,15 @@ impl Run {
     pub(crate) fn new(tool: &dyn Tool, context: Context) -> Self {
         let token = context.connection.as_ref().map(|connection| &connection.token);
         let output = Output::new(Scrubber::new(tool.secrets().iter().chain(tool.oauth_client_secret()).chain(token)));
-        Self(Arc::new(Shared { context, output, stop: CancellationToken::new(), pause: Mutex::default() }))
+        let (toolkit, is_personal) = (tool.definition().toolkit.clone(), false.into());
+        Self(Arc::new(Shared {
+            context,
+            toolkit,
+            is_personal,
+            output,
+            stop: CancellationToken::new(),
+            pause: Mutex::default(),
+        }))
     }
 
     /// Runs `tool` once without a fleet, as a unit test would, and gives its result and the events that it sent.
@@ -92,6 +112,12 @@ impl Run {
 
     pub fn context(&self) -> &Context {
         &self.0.context
+    }
+
+    /// What this toolkit keeps for the call's agent. The result of a call that uses it is not cached.
+    pub fn store(&self) -> Store<'_> {
+        self.0.is_personal.store(true, Relaxed);
+        Store::new(&self.0.context, &self.0.toolkit)
     }
 
     /// Sends text as one chunk.
@@ -129,6 +155,10 @@ impl Run {
 
     pub(crate) fn output(&self) -> &Output {
         &self.0.output
+    }
+
+    pub(crate) fn is_personal(&self) -> bool {
+        self.0.is_personal.load(Relaxed)
     }
 
     pub(crate) fn requested_pause(&self) -> Option<Duration> {

@@ -1,0 +1,114 @@
+//! Agents, operators and tenants. Their rows are keyed by digests, so that the mark of a deleted one names nobody.
+
+use serde::{Deserialize, Serialize};
+use toolfleet_protocol::{AccountName, AgentSettings, OperatorSettings, Tenant, Timestamp};
+
+use super::{Store, Table, token};
+use crate::Bus;
+
+/// An agent or an operator. Its keys are in the same row, so that they change and go with it in one write.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Account {
+    pub name: AccountName,
+    /// Random, and so another for a later account of the same name.
+    pub id: String,
+    pub created_at: Timestamp,
+    pub role: Role,
+    pub keys: Vec<Key>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Agent(AgentSettings),
+    Operator(OperatorSettings),
+}
+
+/// Agents and operators have separate names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Agent,
+    Operator,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Key {
+    pub id: String,
+    /// Keys are random, so a fast hash is as good as a slow one.
+    pub hash: String,
+    pub user_id: Option<String>,
+    pub created_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TenantRow {
+    pub name: Tenant,
+    pub created_at: Timestamp,
+    pub status: TenantStatus,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TenantStatus {
+    #[default]
+    Active,
+    Suspended,
+    Deleting,
+}
+
+impl Account {
+    pub fn kind(&self) -> Kind {
+        if self.agent().is_some() { Kind::Agent } else { Kind::Operator }
+    }
+
+    pub fn agent(&self) -> Option<&AgentSettings> {
+        match &self.role {
+            Role::Agent(agent) => Some(agent),
+            Role::Operator(_) => None,
+        }
+    }
+
+    /// An operator has none.
+    pub fn tenant(&self) -> Option<&Tenant> {
+        self.agent()?.tenant.as_ref()
+    }
+}
+
+impl Kind {
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Agent => "agent",
+            Self::Operator => "operator",
+        }
+    }
+
+    /// The key of an account's row.
+    pub fn row(self, name: &str) -> String {
+        token(&[self.noun(), name])[..20].to_owned()
+    }
+}
+
+impl Key {
+    pub fn has_expired(&self) -> bool {
+        self.expires_at.is_some_and(|at| at <= Timestamp::now())
+    }
+}
+
+impl TenantRow {
+    pub fn key(tenant: &Tenant) -> String {
+        token(&[tenant])
+    }
+}
+
+impl Bus {
+    /// Keyed by [`Kind::row`].
+    pub fn accounts(&self) -> Table<Account> {
+        self.table(Store::Registry, "accounts")
+    }
+
+    /// Keyed by [`TenantRow::key`].
+    pub fn tenants(&self) -> Table<TenantRow> {
+        self.table(Store::Registry, "tenants")
+    }
+}

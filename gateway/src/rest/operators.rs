@@ -1,0 +1,111 @@
+//! Operators and their keys.
+
+use std::sync::Arc;
+
+use axum::{Json, http::StatusCode};
+use serde::Serialize;
+use toolfleet_bus::Kind::Operator;
+use toolfleet_protocol::{AccountName, OperatorSettings};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::{
+    State,
+    request::{JsonBody, Path},
+};
+use crate::{
+    Service,
+    service::{AccountInfo, Caller, KeyRequest, NewKey, Refusal, Rotation},
+};
+
+#[derive(Serialize, utoipa::ToSchema)]
+struct OperatorList {
+    operators: Vec<AccountInfo>,
+}
+
+pub fn routes() -> OpenApiRouter<Arc<Service>> {
+    let operators = OpenApiRouter::new().routes(routes!(list_operators)).routes(routes!(
+        get_operator,
+        put_operator,
+        delete_operator
+    ));
+    operators
+        .routes(routes!(create_operator_key))
+        .routes(routes!(revoke_operator_key))
+        .routes(routes!(rotate_operator_key))
+}
+
+/// Lists the operators, by name.
+#[utoipa::path(get, path = "/v1/operators", tag = "operators",
+    responses((status = 200, description = "The operators", body = OperatorList)))]
+async fn list_operators(service: State, caller: Caller) -> Result<Json<OperatorList>, Refusal> {
+    Ok(Json(OperatorList { operators: service.accounts(&caller, Operator).await? }))
+}
+
+/// Shows an operator, with the ids of its keys.
+#[utoipa::path(get, path = "/v1/operators/{name}", tag = "operators", params(("name" = String, Path)),
+    responses((status = 200, description = "The operator", body = AccountInfo)))]
+async fn get_operator(
+    service: State,
+    caller: Caller,
+    Path(name): Path<AccountName>,
+) -> Result<Json<AccountInfo>, Refusal> {
+    Ok(Json(service.account(&caller, Operator, &name).await?))
+}
+
+/// Makes an operator, or replaces its settings.
+#[utoipa::path(put, path = "/v1/operators/{name}", tag = "operators", params(("name" = String, Path)),
+    request_body = OperatorSettings, responses((status = 200, description = "The operator", body = AccountInfo)))]
+async fn put_operator(
+    service: State,
+    caller: Caller,
+    Path(name): Path<AccountName>,
+    JsonBody(settings): JsonBody<OperatorSettings>,
+) -> Result<Json<AccountInfo>, Refusal> {
+    Ok(Json(service.put_operator(&caller, &name, settings).await?))
+}
+
+/// Deletes an operator with its keys.
+#[utoipa::path(delete, path = "/v1/operators/{name}", tag = "operators", params(("name" = String, Path)),
+    responses((status = 204, description = "The operator is gone")))]
+async fn delete_operator(service: State, caller: Caller, Path(name): Path<AccountName>) -> Result<StatusCode, Refusal> {
+    service.delete_account(&caller, Operator, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Makes a key for an operator.
+#[utoipa::path(post, path = "/v1/operators/{name}/keys", tag = "operators", params(("name" = String, Path)),
+    request_body = KeyRequest, responses((status = 200, description = "The operator's key, shown once", body = NewKey)))]
+async fn create_operator_key(
+    service: State,
+    caller: Caller,
+    Path(name): Path<AccountName>,
+    JsonBody(request): JsonBody<KeyRequest>,
+) -> Result<Json<NewKey>, Refusal> {
+    Ok(Json(service.create_key(&caller, Operator, &name, request).await?))
+}
+
+/// Revokes an operator's key.
+#[utoipa::path(delete, path = "/v1/operators/{name}/keys/{id}", tag = "operators",
+    params(("name" = String, Path), ("id" = String, Path)),
+    responses((status = 204, description = "The operator's key stops working within a second")))]
+async fn revoke_operator_key(
+    service: State,
+    caller: Caller,
+    Path((name, id)): Path<(AccountName, String)>,
+) -> Result<StatusCode, Refusal> {
+    service.revoke_key(&caller, Operator, &name, &id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Replaces an operator's key by a new one.
+#[utoipa::path(post, path = "/v1/operators/{name}/keys/{id}/rotate", tag = "operators",
+    params(("name" = String, Path), ("id" = String, Path)),
+    request_body = Rotation, responses((status = 200, description = "The operator's key, shown once", body = NewKey)))]
+async fn rotate_operator_key(
+    service: State,
+    caller: Caller,
+    Path((name, id)): Path<(AccountName, String)>,
+    JsonBody(rotation): JsonBody<Rotation>,
+) -> Result<Json<NewKey>, Refusal> {
+    Ok(Json(service.rotate_key(&caller, Operator, &name, &id, rotation).await?))
+}

@@ -1,0 +1,70 @@
+//! What an operator sets for agents and for other operators.
+
+use std::{collections::BTreeMap, sync::OnceLock};
+
+use globset::{Glob, GlobSet};
+use serde::{Deserialize, Serialize};
+
+use crate::{Json, Rate, Slug, Tenant};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct AgentSettings {
+    /// Never changes. Unset, the tenant that the operator acts in.
+    pub tenant: Option<Tenant>,
+    /// Globs for the slugs of the tools that it may call. Empty means none.
+    pub tools: Globs,
+    /// For each tool, an object that fits its options' schema.
+    #[schema(value_type = Object)]
+    pub options: BTreeMap<Slug, Json>,
+    pub display_name: Option<String>,
+    /// The address of an image.
+    pub avatar: Option<String>,
+    /// How many requests it may make, over all gateways.
+    #[schema(value_type = Option<String>, example = "100/min")]
+    pub rate: Option<Rate>,
+    /// Lets it store, list and delete the connections of its tenant.
+    pub manages_connections: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct OperatorSettings {
+    /// Sees everything, and changes nothing.
+    pub read_only: bool,
+}
+
+/// Patterns such as `github_*`, compiled on first use.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(transparent)]
+pub struct Globs {
+    patterns: Vec<String>,
+    #[serde(skip)]
+    compiled: OnceLock<Box<Result<GlobSet, globset::Error>>>,
+}
+
+impl Globs {
+    pub fn patterns(&self) -> &[String] {
+        &self.patterns
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        self.compiled().as_ref().map(drop).map_err(ToString::to_string)
+    }
+
+    /// Patterns that fail [`Globs::check`] match nothing.
+    pub fn matches(&self, name: &str) -> bool {
+        self.compiled().as_ref().is_ok_and(|globs| globs.is_match(name))
+    }
+
+    fn compiled(&self) -> &Result<GlobSet, globset::Error> {
+        let compile = || GlobSet::new(self.patterns.iter().map(|glob| Glob::new(glob)).collect::<Result<Vec<_>, _>>()?);
+        self.compiled.get_or_init(|| Box::new(compile()))
+    }
+}
+
+impl From<Vec<String>> for Globs {
+    fn from(patterns: Vec<String>) -> Self {
+        Self { patterns, compiled: OnceLock::new() }
+    }
+}

@@ -1,0 +1,151 @@
+//! Agents and operators: their keys, their tools, their options and their request rates.
+
+use crate::harness::*;
+
+fn add(api: &Api) -> Request {
+    api.call("add_two_numbers", json!({"a": 1, "b": 2}))
+}
+
+fn each(list: &Value, field: &str) -> Vec<Value> {
+    list.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
+}
+
+#[tokio::test]
+async fn an_agent_has_only_its_own_tools_and_calls() {
+    let fleet = Fleet::new();
+    let up = fleet.up().await;
+    let admin = up.api();
+    let ann = admin.agent("ann", json!({"tenant": "acme", "tools": ["add_*"]})).await;
+    assert_eq!(each(&ann.get("/v1/tools").await["tools"], "slug"), ["add_two_numbers"]);
+    for slug in ["current_date", "no_such_tool"] {
+        ann.call(slug, json!({})).await.error(403, "forbidden");
+    }
+    assert_eq!(admin.agent("idle", json!({})).await.get("/v1/tools").await["tools"], json!([]));
+
+    // The same key of another agent, even one named like an operator, is another call.
+    let namesake = admin.agent("admin", json!({"tenant": "acme", "tools": ["*"]})).await;
+    let keyed = |api: &Api| add(api).header("Idempotency-Key", "k").header("Toolfleet-Tenant", "acme");
+    let calls = [keyed(&ann).await, keyed(&namesake).await, keyed(&admin).await];
+    for (owner, api) in [&ann, &namesake].into_iter().enumerate() {
+        assert_eq!(each(&api.get("/v1/calls?tenant=*").await["calls"], "id"), [calls[owner].id()]);
+        for (index, call) in calls.iter().enumerate() {
+            assert_eq!(
+                api.get(&format!("/v1/calls/{}", call.id())).await.status,
+                if index == owner { 200 } else { 404 }
+            );
+        }
+    }
+    ann.get("/v1/calls?tenant=default").await.error(403, "forbidden");
+    add(&ann).header("Toolfleet-Tenant", "default").await.error(403, "forbidden");
+
+    // A new agent does not inherit from a deleted one.
+    admin.delete("/v1/agents/ann").await.ok();
+    let heir = admin.agent("ann", json!({"tenant": "acme", "tools": ["*"]})).await;
+    add(&ann).await.error(401, "unauthorized");
+    assert_eq!(heir.get("/v1/calls").await["calls"], json!([]));
+    assert_ne!(keyed(&heir).await.id(), calls[0].id());
+    admin.post(&format!("/v1/calls/{}/rerun", calls[0].id()), json!({})).await.error(409, "conflict");
+}
+
+#[tokio::test]
+async fn a_pinned_key_acts_for_one_user() {
+    let fleet = Fleet::new();
+    let up = fleet.up().await;
+    let agent = up.api().agent("helper", json!({"tools": ["*"]})).await;
+    let ann = agent.with_key_of(&up.api().post("/v1/agents/helper/keys", json!({"user_id": "ann"})).await);
+    let (own, bobs) = (add(&ann).await, add(&agent).field("user_id", "bob").await);
+    assert_eq!(agent.get(&format!("/v1/calls/{}/details", own.id())).await["user_id"], "ann");
+    add(&ann).field("user_id", "bob").await.error(403, "forbidden");
+    ann.cancel(bobs.id()).await.error(404, "not_found");
+    assert_eq!(each(&ann.get("/v1/calls").await["calls"], "id"), [own.id()]);
+}
+
+#[tokio::test]
+async fn keys_work_at_once_on_every_gateway_and_end_with_their_streams() {
+    let fleet = Fleet::new();
+    fleet.script("slow", "", GATE);
+    let (up, other) = (fleet.up().await, fleet.gateway().await);
+    let (admin, keys) = (up.api(), "/v1/agents/ann/keys");
+    admin.put("/v1/agents/ann", json!({"tools": ["*"]})).await.ok();
+    let first = admin.post(keys, json!({})).await;
+    let ann = other.api().with_key_of(&first);
+    let mut stream = ann.call("slow", json!({})).stream().await;
+    stream.until("started").await;
+    let waiting = tokio::spawn(ann.call("slow", json!({})).into_future());
+    until("both calls", async || ann.get("/v1/calls").await["calls"][1].is_object()).await;
+
+    let second = admin.post(&format!("{keys}/{}/rotate", first.id()), json!({"overlap": "1h"})).await;
+    let third = admin.post(&format!("{keys}/{}/rotate", second.id()), json!({})).await;
+    add(&other.api().with_key_of(&third)).await.data();
+    add(&other.api().with_key_of(&second)).await.error(401, "unauthorized");
+    add(&ann).await.data();
+
+    admin.delete(&format!("{keys}/{}", first.id())).await.ok();
+    assert_eq!(stream.next().await, None);
+    waiting.await.unwrap().error(401, "unauthorized");
+    add(&ann).await.error(401, "unauthorized");
+
+    let brief = admin.with_key_of(&admin.post(keys, json!({"expires_in": "300ms"})).await);
+    let expired = eventually("the key's end", async || Some(add(&brief).await).filter(|it| it.status == 401)).await;
+    assert_contains(expired.error(401, "unauthorized"), "expired");
+    assert!(!admin.get("/v1/agents").await.text.contains(third["key"].as_str().unwrap()));
+}
+
+#[tokio::test]
+async fn a_request_rate_holds_over_all_gateways() {
+    let fleet = Fleet::new();
+    let (up, other) = (fleet.up().await, fleet.gateway().await);
+    up.api().put("/v1/agents/ann", json!({"tools": ["*"], "rate": "4/h"})).await.ok();
+    let key = up.api().post("/v1/agents/ann/keys", json!({})).await;
+    let gateways = [up.api().with_key_of(&key), other.api().with_key_of(&key)];
+    let answers = futures::future::join_all(gateways.iter().cycle().take(12).map(|api| add(api).into_future())).await;
+    let refused: Vec<_> = answers.iter().filter(|answer| answer.status != 200).collect();
+    assert_eq!(refused.len(), 8);
+    for answer in refused {
+        assert_contains(answer.error(429, "overloaded"), "4/h");
+        assert!((800..=900).contains(&answer.header("Retry-After").parse().unwrap()), "{answer:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_tool_gets_the_calls_context_and_the_agents_options() {
+    let fleet = Fleet::new();
+    let upstream = Upstream::start(async |request| request.uri.query().unwrap().to_owned()).await;
+    let url = "?n={{ options.limit }}&hl={{ options.hl }}&by={{ call.agent_name }}.{{ call.tenant }}.{{ call.user_id }}.{{ call.session_id }}";
+    let options = r#"{ limit = { type = "integer", default = 10 }, hl = { type = "string", default = "en" } }"#;
+    let settings =
+        format!("options = {{ type = 'object', properties = {options} }}\nhttp.url = '{}/{url}'", upstream.url);
+    fleet.tool("search", &settings);
+    let up = fleet.up().await;
+    let settings =
+        json!({"tenant": "acme", "tools": ["*"], "display_name": "Ann", "options": {"search": {"limit": 3}}});
+    let ann = up.api().agent("ann", settings).await;
+    let call = ann.call("search", json!({"limit": 99})).field("user_id", "u").field("session_id", "s").await;
+    assert_eq!(call.data(), "n=3&hl=en&by=Ann.acme.u.s");
+    for path in ["/v1/tools", &format!("/v1/calls/{}/details", call.id())] {
+        assert!(!ann.get(path).await.text.contains("options"));
+    }
+
+    let before = up.get("/v1/agents").await.text;
+    for (settings, cause) in [
+        (json!({"options": {"search": {"limit": "many"}}}), "limit"),
+        (json!({"options": {"search": {"limt": 3}}}), "limt"),
+        (json!({"options": {"serch": {}}}), "serch"),
+        (json!({"options": {"search": 3}}), "object"),
+        (json!({"tools": ["[a"]}), "[a"),
+        (json!({"tools": ["a b"]}), "a b"),
+        (json!({"tools": "*"}), "tools"),
+        (json!({"tool": ["*"]}), "tool"),
+        (json!({"tenant": "a.b"}), "a.b"),
+        (json!({"rate": "fast"}), "fast"),
+        (json!({"display_name": "a\nb"}), "display_name"),
+    ] {
+        assert_contains(up.api().put("/v1/agents/ann", settings).await.error(400, "invalid_request"), cause);
+    }
+    up.api().put("/v1/agents/ann", json!({"tenant": "other"})).await.error(409, "conflict");
+    up.api().put("/v1/agents/operator:admin", json!({})).await.error(400, "invalid_request");
+    for body in [json!({"user_id": ""}), json!({"expires_in": "0s"}), json!({"expires": "1h"})] {
+        up.api().post("/v1/agents/ann/keys", body).await.error(400, "invalid_request");
+    }
+    assert_eq!(up.get("/v1/agents").await.text, before);
+}

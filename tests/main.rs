@@ -10,6 +10,7 @@ mod http;
 mod limits;
 mod sizes;
 mod streaming;
+mod toolkits;
 mod tools;
 mod up;
 mod workers;

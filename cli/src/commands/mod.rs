@@ -25,6 +25,7 @@ mod gateway;
 mod nats_path;
 mod status;
 mod tools;
+mod tools_add;
 mod up;
 mod worker;
 

@@ -30,6 +30,8 @@ enum Action {
     Show { slug: Slug },
     /// Load a tools folder as a worker would, and report what is wrong. It needs no fleet
     Check(FolderFlags),
+    /// Put a ready toolkit in the tools folder. Without a name, list them
+    Add(super::tools_add::Command),
     /// Take a tool out of the catalog, and end its queued calls
     Remove { slug: Slug },
 }
@@ -45,6 +47,7 @@ impl Command {
                 format.show(&tool, |tool: Value| print::line(format_args!("{tool:#}")))
             }
             Action::Check(folder) => check(&folder, format).await,
+            Action::Add(command) => command.run(format),
             Action::Remove { slug } => {
                 let client = self.client.client()?;
                 format.show(&client.json(client.delete(&["tools", &slug])).await?, |removed: Value| {

@@ -110,7 +110,8 @@ impl Screen {
 
     async fn finish(&mut self, call: &Call) -> Result<()> {
         let mut aside = None;
-        if let Some(data) = &call.data {
+        // A failure's message already quotes the text that came with it.
+        if let Some(data) = call.data.as_ref().filter(|data| call.successful || !data.as_str().starts_with('"')) {
             let bytes = bytes_of(data);
             if self.output.is_empty() && call.successful {
                 self.stream(&bytes).await?;

@@ -14,13 +14,16 @@ use crate::{Json, bounds};
 /// How many shapes may be open at once. This bounds the stack, however references and strings are nested.
 const OPEN_SHAPES: usize = 5 * bounds::JSON_DEPTH;
 
+/// A fit that took no more steps is done again rather than kept, which saves most of the memory.
+const CHEAP_STEPS: usize = 32;
+
 /// The value as it should be, or what is wrong with it.
 type Fit<'s> = Result<Id, Faults<'s>>;
 
 pub struct Mender<'s> {
     shapes: &'s Shapes,
     values: Values,
-    /// Each pair is worked out once, which keeps recursive unions linear.
+    /// Each costly pair is worked out once, which keeps recursive unions linear.
     known: HashMap<(ShapeId, Id), Fit<'s>>,
     open: usize,
     /// Mending makes new values to fit, so the work is also capped outright. Past the cap all is left as it is.
@@ -30,7 +33,7 @@ pub struct Mender<'s> {
 impl<'s> Mender<'s> {
     /// Gives the mended text and the depth of its nesting, or a message for the caller.
     pub fn mend(shapes: &'s Shapes, arguments: &Json, must_be_object: bool) -> Result<(String, usize), String> {
-        let steps_left = 4 * shapes.count() * arguments.as_str().len();
+        let steps_left = CHEAP_STEPS * shapes.count() * arguments.as_str().len();
         let mut mender = Self { shapes, values: Values::default(), known: HashMap::new(), open: 0, steps_left };
         let given = mender.values.read(arguments);
         let mended = mender.root(given, must_be_object).map_err(|faults| fault::word(&faults, &mender.values))?;
@@ -69,21 +72,26 @@ impl<'s> Mender<'s> {
 
     fn fit(&mut self, id: ShapeId, value: Id) -> Fit<'s> {
         let shape = self.shapes.get(id);
+        self.steps_left = self.steps_left.saturating_sub(1);
         self.judge(shape, value)?;
         let node = self.values.get(value).clone();
-        let is_leaf = matches!(node, Node::Scalar(_)) && shape.all.is_empty() && shape.unions.is_empty();
-        if let Some(known) = self.known.get(&(id, value)) {
+        if matches!(node, Node::Scalar(_)) && shape.all.is_empty() && shape.unions.is_empty() {
+            return Ok(value);
+        } else if let Some(known) = self.known.get(&(id, value)) {
             return known.clone();
-        } else if is_leaf || self.open == OPEN_SHAPES || self.steps_left == 0 {
+        } else if self.open == OPEN_SHAPES || self.steps_left == 0 {
             return Ok(value);
         }
         // A reference that leads back here without going deeper into the value finds this, and stops.
         self.known.insert((id, value), Ok(value));
-        self.steps_left -= 1;
+        let steps_before = self.steps_left;
         self.open += 1;
         let fit = self.fit_parts(shape, value, node);
         self.open -= 1;
-        self.known.insert((id, value), fit.clone());
+        match steps_before - self.steps_left > CHEAP_STEPS {
+            true => self.known.insert((id, value), fit.clone()),
+            false => self.known.remove(&(id, value)),
+        };
         fit
     }
 

@@ -7,6 +7,7 @@ mod arguments;
 mod cache;
 mod commands;
 mod http;
+mod keys;
 mod limits;
 mod sizes;
 mod streaming;

@@ -1,5 +1,7 @@
 //! Lets writes that are ready together share one fsync, as an atomic batch.
 
+use std::collections::HashSet;
+
 use async_nats::header;
 use futures::future::join_all;
 use tokio::sync::{mpsc, oneshot};
@@ -35,7 +37,11 @@ impl CommitQueue {
         let mut group = Vec::new();
         while self.0.recv_many(&mut group, LARGEST_BATCH).await > 0 {
             group.retain(|(_, reply)| !reply.is_closed());
-            let results = match group.len() {
+            // NATS checks every wildcard condition of a batch against the log as it was before the batch, so of two
+            // writes for one call, both would win.
+            let mut calls = HashSet::with_capacity(group.len());
+            let rivals: Vec<_> = group.extract_if(.., |(write, _)| !calls.insert(write.among.clone())).collect();
+            let mut results = match group.len() {
                 ..SMALLEST_BATCH => singly(&bus, &group).await,
                 count => match together(&bus, &group).await {
                     Ok(last) => (last + 1 - count as u64..=last).map(Ok).collect(),
@@ -44,7 +50,8 @@ impl CommitQueue {
                     Err(_) => singly(&bus, &group).await,
                 },
             };
-            for ((_, reply), result) in group.drain(..).zip(results) {
+            results.extend(singly(&bus, &rivals).await);
+            for ((_, reply), result) in group.drain(..).chain(rivals).zip(results) {
                 let _ = reply.send(result);
             }
         }

@@ -1,0 +1,46 @@
+//! Idempotency keys.
+
+use futures::future::join_all;
+
+use crate::harness::*;
+
+const KEY: &str = "Idempotency-Key";
+
+#[tokio::test]
+async fn a_key_sent_many_times_at_once_makes_one_call() {
+    let fleet = Fleet::new();
+    let upstream = Upstream::start(async |request| request.index.to_string()).await;
+    fleet.tool("send", &format!("http.method = 'POST'\nhttp.url = '{}'", upstream.url));
+    let up = fleet.up().await;
+    let gateway = fleet.gateway().await;
+    let apis = [up.api(), gateway.api()];
+    for key in ["a", "b", "c"] {
+        let sends = apis.iter().cycle().take(64).map(|api| api.call("send", json!({})).header(KEY, key).into_future());
+        let answers = join_all(sends).await;
+        assert!(answers.iter().all(|answer| answer.data() == answers[0].data() && answer.id() == answers[0].id()));
+    }
+    assert_eq!((upstream.count(), up.get("/v1/calls").await["calls"].as_array().unwrap().len()), (3, 3));
+}
+
+#[tokio::test]
+async fn a_retry_after_a_hang_up_or_a_restart_of_nats_gets_the_first_result() {
+    let fleet = Fleet::new();
+    fleet.script("send", "", &format!("echo sent >> sends; {GATE}; printf %s $ARGS_TO"));
+    let mut nats = fleet.nats().await;
+    let (_worker, gateways) = (fleet.worker().await, [fleet.gateway().await, fleet.gateway().await]);
+    let send = |gateway: usize, to: &str| gateways[gateway].call("send", json!({ "to": to })).header(KEY, "k");
+
+    let hung_up = tokio::spawn(send(0, "ann").send());
+    until("the send", async || !fleet.read("tools/send/sends").is_empty()).await;
+    hung_up.abort();
+    let id = send(1, "ann").detach().await;
+    fleet.open_gate("send");
+    let first = send(1, "ann").await;
+    assert_eq!((first.id(), first.data()), (&*id, &json!("ann")));
+
+    nats.restart().await;
+    assert_eq!(send(0, "ann").await.json, first.json);
+    assert_contains(send(1, "bob").await.error(409, "idempotency_conflict"), &id);
+    assert_ne!(send(0, "ann").field("user_id", "another").await.id(), id);
+    assert_eq!(fleet.read("tools/send/sends"), "sent\nsent\n");
+}

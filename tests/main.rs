@@ -9,6 +9,7 @@ mod commands;
 mod http;
 mod keys;
 mod limits;
+mod scaling;
 mod sizes;
 mod streaming;
 mod toolkits;

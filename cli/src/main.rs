@@ -16,7 +16,7 @@ use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
-use toolfleet_telemetry::LogFormat;
+use toolfleet_telemetry::{LogFormat, Telemetry};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -46,15 +46,33 @@ fn run() -> Result<()> {
     #[allow(unsafe_code, reason = "see the function")]
     unsafe { environment::load() }?;
     let cli = Cli::from_arg_matches(&environment::with_variables(Cli::command()).get_matches())?;
-    toolfleet_telemetry::init(if cli.log_json { LogFormat::Json } else { LogFormat::Text });
     #[allow(deprecated, reason = "it lacks only post-quantum key exchange")]
     let _ = rustls::crypto::ring::default_provider().install_default();
+    let telemetry = cli.start_telemetry()?;
     raise_open_file_limit();
     let runtime = runtime(cli.threads)?;
     let outcome = runtime.block_on(cli.command.run());
     // Dropping the tasks ends their tools. A blocked write to stdout must not hold that up.
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+    telemetry.into_iter().for_each(Telemetry::flush);
     outcome
+}
+
+impl Cli {
+    /// Only servers export, so that `OTEL_*` variables meant for an agent cannot slow or fail a command.
+    fn start_telemetry(&self) -> Result<Option<Telemetry>> {
+        let format = if self.log_json { LogFormat::Json } else { LogFormat::Text };
+        let service = match self.command {
+            commands::Command::Up(_) => "toolfleet",
+            commands::Command::Gateway(_) => "toolfleet-gateway",
+            commands::Command::Worker(_) => "toolfleet-worker",
+            _ => {
+                toolfleet_telemetry::init_logs(format);
+                return Ok(None);
+            }
+        };
+        Ok(Some(toolfleet_telemetry::init(service, format)?))
+    }
 }
 
 fn runtime(threads: Option<NonZeroUsize>) -> std::io::Result<Runtime> {

@@ -94,6 +94,25 @@ impl Trace {
             tracestate: tracestate.filter(is_printable).map(Into::into),
         })
     }
+
+    /// The trace's id, if the trace is being recorded.
+    pub fn sampled_id(&self) -> Option<&str> {
+        self.traceparent.split('-').nth(1).filter(|_| self.is_sampled())
+    }
+
+    pub fn is_sampled(&self) -> bool {
+        self.flags() & 1 == 1
+    }
+
+    /// Tells whoever gets this context that the trace is not being recorded.
+    pub fn unsample(&mut self) {
+        let (ids, _) = self.traceparent.rsplit_once('-').unwrap_or_default();
+        self.traceparent = format!("{ids}-{:02x}", self.flags() & !1);
+    }
+
+    fn flags(&self) -> u8 {
+        self.traceparent.rsplit_once('-').and_then(|(_, flags)| u8::from_str_radix(flags, 16).ok()).unwrap_or(0)
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]

@@ -69,6 +69,21 @@ pub enum WaitReason {
     Retry,
     /// An identical call is running, and this one will share its result.
     IdenticalCall,
+    /// An operator has paused the tool.
+    Paused,
+}
+
+impl WaitReason {
+    /// Whether a limit, ours or the upstream's, is what holds the call back.
+    pub fn is_throttling(self) -> bool {
+        matches!(self, Self::RateLimit | Self::Concurrency | Self::Upstream)
+    }
+}
+
+impl std::fmt::Display for WaitReason {
+    fn fmt(&self, to: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(to)
+    }
 }
 
 /// An operator's answer to a call that waited for approval.

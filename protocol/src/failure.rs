@@ -69,6 +69,21 @@ impl Failure {
 }
 
 impl FailureKind {
+    /// As traces and metrics show it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rejected => "rejected",
+            Self::Failed => "failed",
+            Self::Transient => "transient",
+            Self::Lost => "lost",
+            Self::Unreachable => "unreachable",
+            Self::Throttled => "throttled",
+            Self::TimedOut => "timed_out",
+            Self::TooLarge => "too_large",
+            Self::NotConnected => "not_connected",
+        }
+    }
+
     pub fn may_have_had_effect(self) -> bool {
         !matches!(self, Self::Rejected | Self::Unreachable | Self::Throttled | Self::NotConnected)
     }

@@ -7,6 +7,7 @@ pub mod bounds;
 pub mod lifecycle;
 
 mod access;
+mod activity;
 mod call;
 mod error;
 mod event;
@@ -15,10 +16,12 @@ mod id;
 mod json;
 mod limit;
 mod names;
+mod pause;
 mod time;
 mod tool;
 
 pub use access::{AgentSettings, Globs, OperatorSettings};
+pub use activity::{Activity, Totals};
 pub use call::{Agent, Approved, Call, Envelope, Status, Trace};
 pub use error::{CallError, Code};
 pub use event::{Chunk, Decision, Event, EventLine, Events, Progress, WaitReason, Waiting};
@@ -27,5 +30,6 @@ pub use id::{CallId, Class, Route};
 pub use json::{Json, JsonError};
 pub use limit::{Limit, Rate, Rule, Scope, SharedBy};
 pub use names::{AccountName, InvalidName, Slug, Tenant};
+pub use pause::Pause;
 pub use time::Timestamp;
 pub use tool::{Approval, CachePolicy, ConnectionNeed, Definition, Effect, OAuthClient, Problem, Version};

@@ -1,6 +1,21 @@
-//! Logging, and every span name.
+//! Logs, traces and metrics: their set-up, and every name that they use.
+//!
+//! Each step of a call is reported by one method, which updates its span, its metrics and the worker's [`Activities`]
+//! together: [`Request`] in a gateway, [`Processing`] in a worker, and [`call_ended`] wherever the ending is stored.
 
-mod logs;
-pub mod spans;
+mod activity;
+mod environment;
+mod gauges;
+mod metrics;
+mod names;
+mod processing;
+mod request;
+mod setup;
+mod spans;
 
-pub use logs::{LogFormat, init};
+pub use activity::{Activities, LaneReport};
+pub use gauges::{FleetReading, ToolReading, reading_interval};
+pub use metrics::call_ended;
+pub use processing::Processing;
+pub use request::{Front, Request};
+pub use setup::{LogFormat, SCRAPE_MEDIA_TYPE, SetupError, Telemetry, init, init_logs, scrape};

@@ -13,6 +13,7 @@ use futures::{FutureExt, Stream, StreamExt};
 use tokio::sync::{Mutex, Notify};
 use toolfleet_bus::{Lane, LanePull, Result};
 use toolfleet_protocol::Slug;
+use toolfleet_telemetry::LaneReport;
 
 use crate::{job, slots::Slot, worker::Core};
 
@@ -31,6 +32,7 @@ const BYTES_PER_PLACE: usize = 8 * 1024;
 /// One lane, as this worker serves it.
 pub struct Intake {
     lane: Lane,
+    pub report: LaneReport,
     rung: Notify,
     /// The lanes of one tool queue here for a slot, so that a tool with many tenants gets one turn like any other.
     turnstile: Arc<Mutex<()>>,
@@ -82,6 +84,7 @@ impl Lanes {
         }
         let intake = Arc::new(Arc::new(Intake {
             lane: lane.clone(),
+            report: self.core.activities.lane(&lane.tool, &lane.tenant),
             rung: Notify::new(),
             turnstile: self.turnstiles.entry(lane.tool.clone()).or_default().clone(),
             waiting: AtomicUsize::new(0),

@@ -175,6 +175,7 @@ impl Announcer {
             slots: core.settings.slots.get(),
             running: core.held.running(),
             draining: core.draining.is_cancelled(),
+            activity: core.activities.snapshot(),
             tools: core.roster.0.borrow().iter().map(|(slug, served)| (slug.clone(), served.version.clone())).collect(),
             problems: self
                 .problems

@@ -5,7 +5,9 @@ use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 use futures::StreamExt;
 use tokio::{sync::watch, task::JoinSet};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use toolfleet_bus::{Bus, Error, Signal, Topic};
+use toolfleet_bus::{Bus, Error, Mirror, Signal, Topic};
+use toolfleet_protocol::Pause;
+use toolfleet_telemetry::Activities;
 
 use crate::{
     Toolset,
@@ -52,6 +54,8 @@ pub(crate) struct Core {
     pub limiter: Limiter,
     pub upstreams: Upstreams,
     pub cache: ResultCache,
+    pub pauses: Mirror<Pause>,
+    pub activities: Activities,
     /// Taken in turn by calls on their last attempt, so that one that kills workers takes no other with it.
     pub suspects: Arc<tokio::sync::Mutex<()>>,
     /// Pulls and calls, which a drain waits for.
@@ -77,12 +81,15 @@ impl Worker {
         bus.ready().await?;
         let id = format!("{:012x}", fastrand::u64(..1 << 48));
         let slots = Arc::new(Slots::new(settings.slots.get()));
+        let pauses = bus.pauses().mirror();
+        pauses.loaded().await;
         let core = Arc::new(Core {
             limiter: Limiter::new(&bus, &id, settings.lease, slots.clone()),
             upstreams: Upstreams::new(&bus).await,
             cache: ResultCache::new(bus.clone(), settings.cache_bytes, settings.lease),
             roster: Roster::default(),
             held: Held::default(),
+            activities: Activities::default(),
             suspects: Arc::default(),
             tasks: TaskTracker::new(),
             draining: CancellationToken::new(),
@@ -91,6 +98,7 @@ impl Worker {
             bus,
             settings,
             slots,
+            pauses,
         });
         let mut background = JoinSet::new();
         background.spawn(obey_signals(core.clone(), core.bus.signals().await?));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures::{Stream, TryStreamExt, future::try_join_all, stream};
-use toolfleet_protocol::{Envelope, Slug, Tenant};
+use toolfleet_protocol::{Envelope, Slug, Tenant, Timestamp};
 
 use super::{Entry, Lane, Shard};
 use crate::{Bus, Error, LaneLoad, Result};
@@ -67,6 +67,13 @@ impl Bus {
     /// The entries of a lane from its oldest unfinished call on. Some of the later ones may have finished.
     pub fn open_entries(&self, load: &LaneLoad) -> impl Stream<Item = Result<Entry>> + use<> {
         self.entries_from(load.lane.shard(), load.lane.entries(), load.acknowledged_to + 1)
+    }
+
+    /// When the first call of a lane's queue was accepted, or with `taken_too`, its first unfinished call.
+    pub async fn oldest(&self, load: &LaneLoad, taken_too: bool) -> Result<Option<Timestamp>> {
+        let after = if taken_too { load.acknowledged_to } else { load.delivered_to };
+        let stored = self.first(&load.lane.shard().stream(), &load.lane.entries(), after + 1).await?;
+        stored.map(|stored| Ok(Entry::read(stored.sequence, &stored.payload)?.envelope.accepted_at)).transpose()
     }
 
     pub(crate) fn entries_from(

@@ -126,10 +126,12 @@ impl Bus {
 
     /// Ends the call, as [`Bus::append`] does.
     pub async fn finish(&self, envelope: &Envelope, after: u64, mut events: Events, call: Call) -> Result<u64> {
-        let error = call.error.as_ref().map(|error| error.code);
+        let (error, cached) = (call.error.as_ref().map(|error| error.code), call.cached);
         let state = State { status: Status::Finished, attempts: call.attempts, error, ..State::default() };
         events.push(&Event::Finished(call));
-        self.append(envelope, after, &state, events).await
+        let sequence = self.append(envelope, after, &state, events).await?;
+        toolfleet_telemetry::call_ended(envelope, error, cached);
+        Ok(sequence)
     }
 
     async fn write_after(

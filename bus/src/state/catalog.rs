@@ -3,7 +3,9 @@
 use std::{collections::BTreeMap, sync::OnceLock};
 
 use serde::{Deserialize, Serialize};
-use toolfleet_protocol::{Approval, Definition, Globs, Problem, Slug, Timestamp, Version, arguments::Schema};
+use toolfleet_protocol::{
+    Activity, Approval, Definition, Globs, Pause, Problem, Slug, Timestamp, Version, arguments::Schema,
+};
 
 use super::{Store, Table};
 use crate::{Bus, Error, Result};
@@ -64,12 +66,19 @@ pub struct Presence {
     pub draining: bool,
     pub tools: BTreeMap<Slug, Version>,
     pub problems: Vec<Problem>,
+    #[serde(default)]
+    pub activity: BTreeMap<Slug, Activity>,
 }
 
 impl Bus {
     /// Keyed by slug.
     pub fn catalog(&self) -> Table<Listed> {
         self.table(Store::Registry, "tools")
+    }
+
+    /// The paused tools, by slug.
+    pub fn pauses(&self) -> Table<Pause> {
+        self.table(Store::Registry, "pauses")
     }
 
     /// Keyed by worker id.

@@ -57,6 +57,8 @@ pub struct LaneLoad {
     pub delivered: u64,
     /// All of the lane's calls up to this sequence have finished.
     pub(crate) acknowledged_to: u64,
+    /// All of them up to this sequence have been taken by workers.
+    pub(crate) delivered_to: u64,
 }
 
 impl LaneLoad {
@@ -258,6 +260,7 @@ impl Bus {
         struct Info {
             config: Config,
             ack_floor: Floor,
+            delivered: Floor,
             num_pending: u64,
             num_ack_pending: u64,
         }
@@ -284,7 +287,13 @@ impl Bus {
             lanes.extend(page.into_iter().filter_map(|info| {
                 let (lane, acknowledged_to) =
                     (Lane::from_entries(&info.config.filter_subject)?, info.ack_floor.stream_seq);
-                Some(LaneLoad { lane, queued: info.num_pending, delivered: info.num_ack_pending, acknowledged_to })
+                Some(LaneLoad {
+                    lane,
+                    queued: info.num_pending,
+                    delivered: info.num_ack_pending,
+                    acknowledged_to,
+                    delivered_to: info.delivered.stream_seq,
+                })
             }));
             if done {
                 return Ok(lanes);

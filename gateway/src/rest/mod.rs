@@ -6,6 +6,7 @@ mod fleet;
 mod operators;
 mod reply;
 mod request;
+mod scaling;
 mod stream;
 mod submit;
 mod tools;
@@ -50,6 +51,10 @@ fn routes() -> OpenApiRouter<Arc<Service>> {
         .routes(routes!(calls::rerun))
         .merge(agents::routes())
         .merge(operators::routes())
+        .routes(routes!(scaling::pause))
+        .routes(routes!(scaling::resume))
+        .routes(routes!(scaling::demand))
+        .routes(routes!(scaling::metrics))
         .routes(routes!(fleet::status))
         .routes(routes!(fleet::healthz))
         .routes(routes!(fleet::readyz))

@@ -9,6 +9,7 @@ use axum::{
 };
 use serde::Deserialize;
 use toolfleet_protocol::{Call, CallError, Code, Event, Json, Trace, bounds};
+use toolfleet_telemetry::Front;
 
 use super::{
     State,
@@ -97,6 +98,7 @@ async fn read(headers: &HeaderMap, body: axum::body::Body, mode: Mode) -> Result
         deadline,
         idempotency_key: text("idempotency-key")?.map(str::to_owned),
         no_cache: request::items(headers, "cache-control").any(|item| item.eq_ignore_ascii_case("no-cache")),
+        front: Front::Rest,
         trace: text("traceparent")?.and_then(|parent| Trace::parse(parent, text("tracestate").ok().flatten())),
     })
 }

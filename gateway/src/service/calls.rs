@@ -54,7 +54,7 @@ impl Service {
     }
 
     pub async fn watch(self: &Arc<Self>, caller: &Caller, id: &str) -> Result<Watch, CallError> {
-        Ok(self.watch_entry(self.find(caller, id).await?).await?.kept_by(caller))
+        Ok(self.watch_entry(self.find(caller, id).await?).await?.kept_by(caller, Default::default()))
     }
 
     /// Gives the call's ending, which is not a cancellation if the call had ended before.

@@ -79,6 +79,7 @@ impl Reading {
         let lines = self.watch.service.bus.load(&record.events).await?;
         self.position = record.sequence;
         if record.is_ending() {
+            self.watch.request.answered(record.state.error);
             self.finish();
         }
         Ok(lines)

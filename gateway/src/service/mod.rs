@@ -5,15 +5,20 @@ mod admission;
 mod agents;
 mod caller;
 mod calls;
+mod demand;
 mod events;
 mod hang_up;
 mod keys;
+mod load;
+mod metrics;
+mod pause;
 mod request_rate;
 mod search;
 mod status;
 mod submit;
 mod tenants;
 mod tools;
+mod totals;
 mod watch;
 
 use std::sync::Arc;
@@ -21,20 +26,22 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use toolfleet_bus::{Account, Bus, Doorbell, Error, Listed, Live, Mirror, Presence, Sweeper, TenantRow, Topic};
-use toolfleet_protocol::{CallError, Code};
+use toolfleet_protocol::{CallError, Code, Pause};
 
 pub use accounts::AccountInfo;
 pub use caller::Caller;
 pub use calls::{CallDetails, CallJson};
+pub use demand::Demand;
 pub use events::{Cursor, EventBatch};
 pub use keys::{KeyInfo, KeyRequest, NewKey, Rotation};
+pub use load::ToolLoad;
 pub use search::{CallPage, CallQuery, CallSummary};
-pub use status::{FleetStatus, Storage, ToolLoad, WorkerStatus};
+pub use status::{FleetStatus, Storage, WorkerStatus};
 pub use submit::{Mode, Refusal, Submission};
 pub use tools::ToolInfo;
 pub use watch::Watch;
 
-use self::{admission::Admission, hang_up::Readers, request_rate::RequestRates};
+use self::{admission::Admission, hang_up::Readers, request_rate::RequestRates, totals::FleetTotals};
 use crate::Settings;
 
 pub struct Service {
@@ -46,6 +53,8 @@ pub struct Service {
     request_rates: RequestRates,
     catalog: Mirror<Listed>,
     workers: Mirror<Presence>,
+    pauses: Mirror<Pause>,
+    totals: parking_lot::Mutex<FleetTotals>,
     live: Live,
     doorbell: Doorbell,
     admission: Admission,
@@ -63,6 +72,8 @@ impl Service {
             request_rates: RequestRates::new(&bus),
             catalog: bus.catalog().mirror(),
             workers: bus.workers().mirror(),
+            pauses: bus.pauses().mirror(),
+            totals: Default::default(),
             live: Live::new(bus.clone()).await?,
             doorbell: Doorbell::new(bus.clone()),
             admission: Admission::new(bus.clone(), settings.room.clone()),
@@ -81,6 +92,7 @@ impl Service {
         });
         background
             .spawn(async move { drop(answering.bus.answer(Topic::BeingRead, |id| answering.is_being_read(id)).await) });
+        background.spawn(service.clone().observe());
         Ok((service, background))
     }
 

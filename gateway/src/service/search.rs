@@ -62,11 +62,13 @@ pub struct CallSummary {
     pub accepted_at: Timestamp,
     pub deadline: Timestamp,
     pub finished_at: Option<Timestamp>,
+    /// Set if the call was sampled for tracing.
+    pub trace_id: Option<String>,
 }
 
 impl CallSummary {
     pub(super) fn new(envelope: Envelope, head: &Head, call: Call) -> Self {
-        let Envelope { id, tenant, agent, user_id, session_id, accepted_at, deadline, .. } = envelope;
+        let Envelope { id, tenant, agent, user_id, session_id, accepted_at, deadline, trace, .. } = envelope;
         let finished_at = head.ending().map(|ending| ending.at);
         Self {
             call,
@@ -78,6 +80,7 @@ impl CallSummary {
             accepted_at,
             deadline,
             finished_at,
+            trace_id: trace.and_then(|trace| trace.sampled_id().map(Into::into)),
         }
     }
 }

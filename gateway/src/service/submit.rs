@@ -8,8 +8,7 @@ use toolfleet_protocol::{
     Call, CallError, CallId, Class, Code, Definition, Effect, Envelope, Json, Rule, Scope, Slug, Timestamp, Trace,
     WaitReason, Waiting, bounds, lifecycle::Interruption,
 };
-use toolfleet_telemetry::spans;
-use tracing::Instrument;
+use toolfleet_telemetry::{Front, Request};
 
 use super::{Caller, Service, Watch};
 
@@ -40,6 +39,7 @@ pub struct Submission {
     pub idempotency_key: Option<String>,
     pub no_cache: bool,
     pub trace: Option<Trace>,
+    pub front: Front,
 }
 
 /// Why a request got no proper answer, in the shape of a call. It has an id if the call may exist all the same.
@@ -81,15 +81,22 @@ impl Service {
         self: &Arc<Self>,
         caller: &Caller,
         tool: &str,
-        submission: Submission,
+        mut submission: Submission,
     ) -> Result<Watch, Refusal> {
-        let submit = async {
+        let listed = async {
             self.require_standing(caller)?;
-            let listed = self.tool(caller, tool).await?;
-            let span = spans::submit(&listed.definition.slug);
-            self.submit_to(caller, listed, submission).instrument(span).await
-        };
-        submit.await.map(|watch| watch.kept_by(caller)).map_err(|refusal| refusal.of_tool(tool))
+            self.tool(caller, tool).await
+        }
+        .await;
+        let slug = listed.as_ref().ok().map(|listed| listed.definition.slug.clone());
+        let request = Request::arrives(slug.as_ref(), submission.front, &mut submission.trace);
+        match async { self.submit_to(caller, listed?, submission).await }.await {
+            Ok(watch) => Ok(watch.kept_by(caller, request)),
+            Err(refusal) => {
+                request.refused(slug.as_ref(), &caller.tenant, refusal.error().code);
+                Err(refusal.of_tool(tool))
+            }
+        }
     }
 
     async fn submit_to(
@@ -214,6 +221,9 @@ impl Service {
 
     /// A wait that no worker would tell the caller of, since none will take the call for a while.
     async fn certain_wait(&self, tool: &Definition, lane: &Lane) -> Option<Waiting> {
+        if let Some(pause) = self.pauses.get(&tool.slug) {
+            return Some(pause.waiting());
+        }
         if !self.is_served(&tool.slug) && !Box::pin(self.is_served_after_all(&tool.slug)).await {
             let message = "no worker serves this tool right now, and the call waits for one".into();
             return Some(Waiting { reason: WaitReason::NoWorker, message, until: None });

@@ -4,8 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use toolfleet_bus::{Body, Entry, Error, Follower, Lane};
 use toolfleet_protocol::{Call, CallError, Class, Envelope};
-use toolfleet_telemetry::spans;
-use tracing::Instrument;
+use toolfleet_telemetry::Request;
 
 use super::{CallJson, Caller, Mode, Refusal, Service, caller::Pass, hang_up::Reader};
 
@@ -22,6 +21,7 @@ pub struct Watch {
     offered_arguments: Option<Body>,
     /// The key that the caller came with. The watch ends when that does.
     pub(super) pass: Option<Pass>,
+    pub(super) request: Request,
 }
 
 impl Service {
@@ -36,11 +36,19 @@ impl Watch {
     pub(super) fn new(service: &Arc<Service>, follower: Follower, mode: Mode) -> Self {
         let envelope = follower.envelope();
         let reader = (envelope.id.class() == Class::Quick).then(|| Reader::new(service, envelope.clone(), mode));
-        Self { service: service.clone(), follower, entry_sequence: 0, reader, offered_arguments: None, pass: None }
+        Self {
+            service: service.clone(),
+            follower,
+            entry_sequence: 0,
+            reader,
+            offered_arguments: None,
+            pass: None,
+            request: Request::default(),
+        }
     }
 
-    pub(super) fn kept_by(self, caller: &Caller) -> Self {
-        Self { pass: caller.pass.clone(), ..self }
+    pub(super) fn kept_by(self, caller: &Caller, request: Request) -> Self {
+        Self { pass: caller.pass.clone(), request: request.accepted(self.envelope()), ..self }
     }
 
     pub(super) fn accepted_at(&mut self, sequence: u64) {
@@ -61,11 +69,10 @@ impl Watch {
 
     /// Waits for the call to finish.
     pub async fn ending(&mut self) -> Result<CallJson, Refusal> {
-        let span = spans::await_ending(self.envelope());
         let lapsed = self.service.clone().pass_lapses(self.pass.clone());
         let ending = tokio::select! {
             biased;
-            ending = self.await_ending().instrument(span) => ending,
+            ending = self.await_ending() => ending,
             why = lapsed => return Err(Refusal(Box::new(Call::failed(self.envelope(), 0, why)))),
         };
         self.reader.iter_mut().for_each(Reader::saw_the_end);
@@ -94,7 +101,10 @@ impl Watch {
         let mut resends = 0;
         loop {
             let ending = match self.follower.ending().await {
-                Ok(record) => self.service.finished(&record).await,
+                Ok(record) => {
+                    self.request.answered(record.state.error);
+                    self.service.finished(&record).await
+                }
                 Err(error) => Err(error),
             };
             match (ending, &self.offered_arguments) {

@@ -5,8 +5,6 @@ use std::{collections::BTreeMap, panic::AssertUnwindSafe, time::Duration};
 use futures::FutureExt;
 use tokio_util::task::AbortOnDropHandle;
 use toolfleet_protocol::{Event, Events, Failure, FailureKind, Json, Status, Timestamp, lifecycle::Interruption};
-use toolfleet_telemetry::spans;
-use tracing::Instrument;
 
 use super::{Exit, Job};
 use crate::{Context, Run, Storage, held::Stop, limits::Permit, roster::Served};
@@ -47,9 +45,10 @@ impl Job<'_> {
             Box::pin(self.claim(permit.as_mut())).await?;
         }
 
-        let run = Run::new(&*served.tool, self.context(served));
-        let span = spans::attempt(self.envelope, attempt);
-        let outcome = self.run_tool(served, arguments, &run, transcript).instrument(span).await?;
+        let trace = self.report.starts(attempt, &arguments);
+        let run = Run::new(&*served.tool, Context { trace, ..self.context(served) });
+        let outcome = self.run_tool(served, arguments, &run, transcript).await?;
+        self.report.ran(&outcome);
         self.may_cache &= !run.is_personal();
         // Before the permit is dropped, so that the next call already sees a pause.
         self.core
@@ -96,7 +95,7 @@ impl Job<'_> {
             session_id: envelope.session_id.clone(),
             options: envelope.options.as_ref().map_or_else(|| served.default_options.clone(), over_defaults),
             connection: None,
-            trace: envelope.trace.clone(),
+            trace: None,
             deadline: envelope.deadline.min(Timestamp::now() + served.definition().timeout),
             storage: Storage::on(self.core.bus.clone()),
         }

@@ -2,6 +2,7 @@
 
 mod attempt;
 mod journal;
+mod pause;
 mod takeover;
 mod wait;
 
@@ -12,8 +13,7 @@ use toolfleet_protocol::{
     Call, CallError, Code, Envelope, Events, Json, Status, Timestamp, WaitReason, Waiting,
     lifecycle::{Interruption, Next, Policy},
 };
-use toolfleet_telemetry::spans;
-use tracing::Instrument;
+use toolfleet_telemetry::Processing;
 
 use self::journal::Journal;
 use crate::{
@@ -47,6 +47,7 @@ struct Job<'a> {
     hold: &'a Hold,
     envelope: &'a Envelope,
     journal: Journal<'a>,
+    report: Processing<'a>,
     slot: Option<Slot>,
     /// Set while the call waits without a slot.
     place: Option<Place>,
@@ -67,19 +68,17 @@ pub async fn run(core: Arc<Core>, intake: Arc<Intake>, hold: Arc<Hold>, slot: Sl
         hold: &hold,
         envelope,
         journal,
+        report: Processing::delivered(&intake.report, envelope, &core.id, hold.delivery.repeated),
         slot: Some(slot),
         place: None,
         rechecked: None,
         lost_a_worker: false,
         may_cache: true,
     };
-    let handed_back = async {
-        match job.drive().await {
-            Ok(()) => job.acknowledge().await,
-            Err(exit) => Box::pin(job.leave(exit)).await,
-        }
+    let handed_back = match job.drive().await {
+        Ok(()) => job.acknowledge().await,
+        Err(exit) => Box::pin(job.leave(exit)).await,
     };
-    let handed_back = handed_back.instrument(spans::process(envelope)).await;
     // Forgotten first, or this worker would take the next delivery for a duplicate.
     core.held.remove(envelope.id);
     if let Some(delay) = handed_back {
@@ -103,6 +102,9 @@ impl Job<'_> {
             let call = self.attempts(&served, None).await?;
             return self.finish(call).await;
         };
+        if self.may_be_paused() {
+            Box::pin(self.wait_for_resume()).await?;
+        }
         let key = self.core.cache.key(self.envelope, &served.version, policy, &self.fingerprint().await?);
         let lookup = match self.core.cache.nearby(&key).filter(|_| !self.envelope.no_cache) {
             Some(hit) => Lookup::Hit(hit),
@@ -205,7 +207,9 @@ impl Job<'_> {
     }
 
     async fn finish(&mut self, call: Call) -> Result<(), Exit> {
+        let (error, cached) = (call.error.as_ref().map(|error| error.code), call.cached);
         self.journal.finish(call).await?;
+        self.report.ended(error, cached);
         self.slot = None;
         Ok(())
     }
@@ -236,7 +240,11 @@ impl Job<'_> {
                 },
                 Exit::Postponed(delay) => self.journal.release().await.map(|()| delay),
                 Exit::Stopped(Stop::Fenced) => match self.core.bus.head(envelope).await {
-                    Ok(Head::Record(record)) if record.is_ending() => Err(Exit::AlreadyOver),
+                    Ok(Head::Record(record)) if record.is_ending() => {
+                        // Cancellations and deadlines are mostly stored by gateways, which send no heartbeat.
+                        record.state.error.iter().for_each(|error| self.report.ended(Some(*error), false));
+                        Err(Exit::AlreadyOver)
+                    }
                     Err(Error::Gone) => Err(Exit::AlreadyOver),
                     // Whoever gets it next finds out whether anybody still holds it.
                     _ => Ok(TRY_ELSEWHERE),

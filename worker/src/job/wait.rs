@@ -4,8 +4,6 @@ use std::{pin::pin, time::Duration};
 
 use tokio::sync::Notify;
 use toolfleet_protocol::{Event, Status, Timestamp, WaitReason, Waiting, lifecycle::Interruption};
-use toolfleet_telemetry::spans;
-use tracing::Instrument;
 
 use super::{Exit, Job};
 use crate::{
@@ -22,7 +20,7 @@ impl Job<'_> {
     /// Waits out backoff, upstream pauses and limits, and ends up with a slot.
     pub(super) async fn wait_for_turn(&mut self, served: &Served) -> Result<Option<Permit>, Exit> {
         let definition = served.definition();
-        let unhindered = definition.limits.is_empty() && self.core.upstreams.all_well();
+        let unhindered = definition.limits.is_empty() && self.core.upstreams.all_well() && !self.may_be_paused();
         if unhindered && self.slot.is_some() && self.journal.state.not_before.is_none() {
             return Ok(None);
         }
@@ -34,15 +32,14 @@ impl Job<'_> {
     async fn wait_in_line(&mut self, served: &Served) -> Result<Option<Permit>, Exit> {
         let (core, definition) = (self.core, served.definition());
         if let Some(not_before) = self.journal.state.not_before {
-            self.give_up_slot();
-            self.until_stopped(tokio::time::sleep(not_before.remaining()))
-                .instrument(spans::wait(WaitReason::Retry))
-                .await?;
+            self.step_aside(WaitReason::Retry);
+            self.until_stopped(tokio::time::sleep(not_before.remaining())).await?;
             self.journal.state.not_before = None;
         }
         let upstream = UpstreamKeys::new(definition, self.envelope);
         let gates = Gates::new(definition, self.envelope);
         loop {
+            self.wait_for_resume().await?;
             let mut told = false;
             while let Some(waiting) = core.upstreams.clearance(&upstream).await {
                 let until = waiting.until.unwrap_or_default();
@@ -50,17 +47,18 @@ impl Job<'_> {
                 if !std::mem::replace(&mut told, true) {
                     self.start_waiting(waiting).await?;
                 }
-                self.until_stopped(core.upstreams.change_before(until))
-                    .instrument(spans::wait(WaitReason::Upstream))
-                    .await?;
+                self.until_stopped(core.upstreams.change_before(until)).await?;
             }
             // A pause that begins meanwhile sends the call back, before it wastes a permit.
-            let pause = core.upstreams.pause_begins(&upstream);
+            let (by_upstream, by_operator) = (core.upstreams.pause_begins(&upstream), self.pause_begins());
+            let pause = async {
+                tokio::select! { () = by_upstream => {}, () = by_operator => {} }
+            };
             let Some(gates) = &gates else {
                 if self.slot.is_none() {
                     self.slot = Some(self.until_stopped(core.slots.take()).await?);
                 }
-                if core.upstreams.is_paused(&upstream) {
+                if core.upstreams.is_paused(&upstream) || self.is_paused() {
                     continue;
                 }
                 return Ok(None);
@@ -77,7 +75,7 @@ impl Job<'_> {
         pause: impl Future<Output = ()>,
     ) -> Result<Option<Permit>, Exit> {
         let mut ticket = self.core.limiter.request(gates, self.envelope, self.slot.take());
-        let (mut pause, mut span) = (pin!(pause), tracing::Span::none());
+        let mut pause = pin!(pause);
         loop {
             let verdict = async {
                 tokio::select! {
@@ -86,7 +84,7 @@ impl Job<'_> {
                     () = &mut pause => None,
                 }
             };
-            match self.until_stopped(verdict).instrument(span.clone()).await? {
+            match self.until_stopped(verdict).await? {
                 None => return Ok(None),
                 Some(Verdict::Go(mut permit)) => {
                     self.slot = permit.slot.take();
@@ -94,7 +92,6 @@ impl Job<'_> {
                 }
                 Some(Verdict::Wait { waiting, not_before, crowded }) => {
                     self.check_deadline(not_before)?;
-                    span = spans::wait(waiting.reason);
                     if !crowded || self.journal.is_empty() {
                         self.start_waiting(waiting).await?;
                     }
@@ -136,17 +133,19 @@ impl Job<'_> {
         }
         let message = "an identical call is running, and this one will share its result".into();
         self.start_waiting(Waiting { reason: WaitReason::IdenticalCall, message, until: None }).await?;
-        self.until_stopped(lookup).instrument(spans::wait(WaitReason::IdenticalCall)).await
+        self.until_stopped(lookup).await
     }
 
     pub(super) async fn start_waiting(&mut self, waiting: Waiting) -> Result<(), Exit> {
-        self.give_up_slot();
+        self.step_aside(waiting.reason);
         self.journal.state.status = Status::Queued;
         self.journal.unsent.push(&Event::Waiting(waiting));
         self.journal.append().await
     }
 
-    fn give_up_slot(&mut self) {
+    /// Gives up the slot.
+    pub(super) fn step_aside(&mut self, reason: WaitReason) {
+        self.report.waits(reason);
         self.place.get_or_insert_with(|| self.intake.place(self.hold.delivery.entry.arguments.held_bytes()));
         self.slot = None;
     }

@@ -1,0 +1,130 @@
+//! How many slots a tool could put to use: the figure that an autoscaler divides by a worker's slots.
+
+use globset::{Glob, GlobSet};
+use serde::Serialize;
+use toolfleet_protocol::{CallError, Code, Limit, Rule, Scope};
+
+use super::{Caller, Service, ToolLoad};
+
+#[derive(Debug, Serialize, utoipa::ToSchema)]
+pub struct Demand {
+    /// The sum over the tools: running calls, and the backlog that more workers could serve.
+    pub demand: u64,
+    /// The tools that match.
+    pub tools: Vec<ToolLoad>,
+}
+
+/// All that a tool's demand depends on.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Pressure<'a> {
+    pub unfinished: u64,
+    pub running: u64,
+    /// Calls that workers hold without a slot, and those of them that a limit or the upstream holds back.
+    pub waiting: u64,
+    pub throttled: u64,
+    pub paused: bool,
+    pub limits: &'a [Limit],
+    /// The slots of the tool's workers, and how many of them run a call of any tool.
+    pub slots: u64,
+    pub busy_slots: u64,
+}
+
+impl Pressure<'_> {
+    pub fn demand(self) -> u64 {
+        if self.paused || self.unfinished == 0 {
+            return self.running;
+        }
+        // A worker with a free slot takes any call that may start. So where a limit may be what holds calls back, only
+        // full workers show that more would help. They do not show how many more: ask for double, and look again.
+        let workers_are_full = self.slots > 0 && self.busy_slots * 10 >= self.slots * 9;
+        let wanted = match (self.limits.is_empty() && self.throttled == 0, workers_are_full) {
+            (true, _) => self.unfinished.saturating_sub(self.waiting),
+            (false, true) => self.unfinished.min(self.most_at_once()).min((2 * self.running).max(self.running + 1)),
+            (false, false) => 0,
+        };
+        // Calls that only wait still need one worker to wait in.
+        wanted.max(self.running).max(1)
+    }
+
+    fn most_at_once(self) -> u64 {
+        let most = |limit: &Limit| match limit.rule {
+            Rule::Concurrency(most) if limit.per == Scope::Everyone => Some(most.get().into()),
+            _ => None,
+        };
+        self.limits.iter().filter_map(most).min().unwrap_or(u64::MAX)
+    }
+}
+
+impl Service {
+    /// The demand of the tools that match any of `patterns`, as a worker's `--only` takes them; with none, of all.
+    pub async fn demand(&self, caller: &Caller, patterns: &[&str]) -> Result<Demand, CallError> {
+        caller.require_operator()?;
+        let invalid = |error: globset::Error| CallError::new(Code::InvalidRequest, error.to_string());
+        let globs = patterns.iter().map(|pattern| Glob::new(pattern)).collect::<Result<Vec<_>, _>>();
+        let globs = globs.and_then(GlobSet::new).map_err(invalid)?;
+        let mut listed = self.tools(caller).await?;
+        listed.retain(|tool| patterns.is_empty() || globs.is_match(&*tool.definition.slug));
+        let tools = self.look().await?.loads(&listed).await?;
+        Ok(Demand { demand: tools.iter().map(|tool| tool.demand).sum(), tools })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+    use toolfleet_protocol::SharedBy;
+
+    use super::*;
+
+    fn limit(per: Scope, rule: Rule) -> [Limit; 1] {
+        [Limit { shared_by: SharedBy::Tool, per, rule }]
+    }
+
+    fn rate() -> [Limit; 1] {
+        limit(Scope::Everyone, Rule::Rate { windows: vec!["5/s".parse().unwrap()], burst: 1.try_into().unwrap() })
+    }
+
+    fn concurrency(per: Scope, most: u32) -> [Limit; 1] {
+        limit(per, Rule::Concurrency(most.try_into().unwrap()))
+    }
+
+    /// Workers of 4 slots in all, that hold a large backlog.
+    fn backlog(running: u64, limits: &[Limit]) -> Pressure<'_> {
+        Pressure { unfinished: 5000, running, limits, slots: 4, busy_slots: running, ..Pressure::default() }
+    }
+
+    #[test]
+    fn a_tool_without_limits_wants_a_slot_for_each_call_that_could_run() {
+        assert_eq!(backlog(4, &[]).demand(), 5000);
+        assert_eq!(Pressure { slots: 0, ..backlog(0, &[]) }.demand(), 5000);
+        assert_eq!(Pressure { unfinished: 3, ..backlog(3, &[]) }.demand(), 3);
+        assert_eq!(Pressure { unfinished: 10, waiting: 8, ..backlog(2, &[]) }.demand(), 2);
+        assert_eq!(Pressure::default().demand(), 0);
+    }
+
+    #[test]
+    fn a_backlog_that_is_held_back_asks_for_no_more() {
+        assert_eq!(backlog(2, &rate()).demand(), 2);
+        assert_eq!(backlog(0, &rate()).demand(), 1);
+        assert_eq!(Pressure { slots: 0, ..backlog(0, &rate()) }.demand(), 1);
+        assert_eq!(backlog(4, &concurrency(Scope::Everyone, 4)).demand(), 4);
+        assert_eq!(Pressure { waiting: 1024, throttled: 1024, ..backlog(0, &[]) }.demand(), 1);
+        assert_eq!(Pressure { paused: true, ..backlog(3, &[]) }.demand(), 3);
+        assert_eq!(Pressure { paused: true, ..backlog(0, &[]) }.demand(), 0);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        /// `useful` is how many calls the limit lets run at once, which the formula is not told.
+        #[test]
+        fn a_limited_pool_grows_from_zero_to_what_its_limit_allows(useful in 1..200u64, slots in 1..20u64) {
+            let (limits, needed, mut workers) = (rate(), useful.div_ceil(slots), 0);
+            for round in 0..20 {
+                let running = useful.min(workers * slots);
+                workers = Pressure { slots: workers * slots, ..backlog(running, &limits) }.demand().div_ceil(slots);
+                prop_assert!(workers <= 2 * needed && (round < 10 || workers >= needed));
+            }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! A call as a worker sees it: taken from the queue, waiting, running, ended.
+
+use std::mem;
+
+use opentelemetry::trace::SpanKind;
+use toolfleet_protocol::{Code, Envelope, Failure, Json, Timestamp, Trace, WaitReason};
+
+use crate::{LaneReport, names, spans::Span};
+
+/// One delivery of a call. Each step ends the one before it, and dropping this ends the last.
+pub struct Processing<'a> {
+    lane: &'a LaneReport,
+    call: &'a Envelope,
+    phase: Phase,
+    phase_began_at: Timestamp,
+    phase_span: Option<Span>,
+    span: Option<Span>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Between,
+    Waiting(WaitReason),
+    Running,
+}
+
+impl<'a> Processing<'a> {
+    pub fn delivered(lane: &'a LaneReport, call: &'a Envelope, worker: &str, repeated: bool) -> Self {
+        let now = Timestamp::now();
+        let mut activity = lane.activity.lock();
+        activity.last_call_at = now;
+        // What a later delivery waited for is not the queue.
+        if !repeated {
+            activity.totals.taken += 1;
+            activity.totals.queue_seconds += (now - call.accepted_at).as_secs_f64();
+            lane.meter.left_the_queue(now - call.accepted_at);
+        }
+        drop(activity);
+        let span = Span::remote(call.trace.as_ref()).map(|sender| {
+            if !repeated {
+                sender.child(format!("queue {}", call.tool), SpanKind::Internal, call.accepted_at.min(now));
+            }
+            let span = sender.messaging_child("process", SpanKind::Consumer, &call.tool);
+            span.identify(call);
+            span.set(names::MESSAGING_CLIENT, worker.to_owned());
+            span.set(names::REDELIVERED, repeated);
+            span
+        });
+        Self { lane, call, phase: Phase::Between, phase_began_at: now, phase_span: None, span }
+    }
+
+    pub fn waits(&mut self, reason: WaitReason) {
+        if self.phase == Phase::Waiting(reason) {
+            return;
+        }
+        self.enter(Phase::Waiting(reason), None);
+        self.lane.meter.began_to_wait(reason);
+        self.begin_span(|| format!("wait {reason}"), |span| span.set(names::WAIT_REASON, reason.to_string()));
+    }
+
+    /// Gives the trace context for the tool.
+    pub fn starts(&mut self, attempt: u32, arguments: &Json) -> Option<Trace> {
+        self.enter(Phase::Running, None);
+        if attempt > 1 {
+            self.lane.activity.lock().totals.retries += 1;
+            self.lane.meter.retried();
+        }
+        let call = self.call;
+        let describe = |span: &Span| {
+            span.identify(call);
+            span.set(names::OPERATION, "execute_tool");
+            span.set(names::ATTEMPT, i64::from(attempt));
+            span.set_content(names::ARGUMENTS, arguments);
+        };
+        self.begin_span(|| format!("execute_tool {}", call.tool), describe);
+        self.phase_span.as_ref().map_or_else(|| call.trace.clone(), Span::trace)
+    }
+
+    pub fn ran(&mut self, verdict: &Result<Json, Failure>) {
+        if let (Some(span), Ok(data)) = (&self.phase_span, verdict) {
+            span.set_content(names::RESULT, data);
+        }
+        self.enter(Phase::Between, verdict.as_ref().err().map(|failure| failure.kind.name()));
+    }
+
+    pub fn ended(&mut self, error: Option<Code>, cached: bool) {
+        self.cut_short();
+        let totals = &mut self.lane.activity.lock().totals;
+        match error {
+            Some(code) => *totals.failed.entry(code.to_string()).or_default() += 1,
+            None => totals.succeeded += 1,
+        }
+        totals.cache_hits += u64::from(cached);
+        if let Some(span) = &self.span {
+            span.set(names::CACHED, cached);
+            error.iter().for_each(|error| span.fail(error));
+        }
+    }
+
+    fn cut_short(&mut self) {
+        if self.phase != Phase::Between {
+            self.enter(Phase::Between, (self.phase == Phase::Running).then_some("interrupted"));
+        }
+    }
+
+    /// `error` is how the phase that is left failed.
+    fn enter(&mut self, phase: Phase, error: Option<&'static str>) {
+        let now = Timestamp::now();
+        let (left, took) = (mem::replace(&mut self.phase, phase), now - mem::replace(&mut self.phase_began_at, now));
+        if let (Some(span), Some(error)) = (self.phase_span.take(), error) {
+            span.fail(error);
+        }
+        let mut activity = self.lane.activity.lock();
+        match left {
+            Phase::Between => {}
+            Phase::Waiting(reason) => {
+                activity.waiting -= 1;
+                activity.throttled -= u64::from(reason.is_throttling());
+                self.lane.meter.waited(reason, took);
+            }
+            Phase::Running => {
+                activity.running -= 1;
+                activity.totals.attempts += 1;
+                activity.totals.run_seconds += took.as_secs_f64();
+                self.lane.meter.ran(took, error);
+            }
+        }
+        match phase {
+            Phase::Between => {}
+            Phase::Waiting(reason) => {
+                activity.waiting += 1;
+                activity.throttled += u64::from(reason.is_throttling());
+                activity.totals.throttled += u64::from(reason.is_throttling());
+            }
+            Phase::Running => activity.running += 1,
+        }
+    }
+
+    fn begin_span(&mut self, name: impl FnOnce() -> String, describe: impl FnOnce(&Span)) {
+        let child = |parent: &Span| parent.child(name(), SpanKind::Internal, self.phase_began_at);
+        self.phase_span = self.span.as_ref().map(child).inspect(describe);
+    }
+}
+
+impl Drop for Processing<'_> {
+    fn drop(&mut self) {
+        self.cut_short();
+    }
+}

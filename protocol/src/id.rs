@@ -91,11 +91,13 @@ impl CallId {
 
     /// Joins what [`CallId::parts`] split.
     pub fn from_parts(parts: [&str; 3]) -> Option<Self> {
-        let (mut id, mut bytes) = ([0; 26], parts.into_iter().flat_map(str::bytes));
-        for place in &mut id {
-            *place = bytes.next().filter(|byte| DIGITS.contains(byte))?;
+        let mut id = [0; 26];
+        let mut rest = &mut id[..];
+        for part in parts {
+            rest.split_off_mut(..part.len())?.copy_from_slice(part.as_bytes());
         }
-        (bytes.next().is_none() && Class::from_letter(id[0].into()).is_some()).then_some(Self(id))
+        let is_digit = |byte: &u8| matches!(byte, b'0'..=b'9' | b'a'..=b'h' | b'j' | b'k' | b'm' | b'n' | b'p'..=b't' | b'v'..=b'z');
+        (id.iter().all(is_digit) && Class::from_letter(id[0].into()).is_some()).then_some(Self(id))
     }
 
     /// Class with shard, route, and serial.

@@ -23,6 +23,15 @@ pub struct Pace {
     pub caps: Vec<Rate>,
 }
 
+/// A rate permit is lost if another ledger of its call then fails, so those most fought over are written first.
+pub type WriteOrder = Option<(Scope, bool)>;
+
+impl Gate {
+    pub fn write_order(&self) -> WriteOrder {
+        self.rate.as_ref().map(|_| (self.per, !self.key.starts_with('=')))
+    }
+}
+
 /// All the gates of a call, those that most callers share first.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Gates(Arc<(String, Vec<Gate>)>);

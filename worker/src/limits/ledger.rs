@@ -1,6 +1,6 @@
 //! The shared state of one limit, and the arithmetic on it. No I/O.
 
-use std::{cell::Cell, collections::BTreeMap, time::Duration};
+use std::{cell::Cell, collections::BTreeMap, num::NonZeroU32, time::Duration};
 
 use governor::{
     Quota, RateLimiter,
@@ -38,6 +38,8 @@ pub struct Holding {
     pub count: u32,
     /// A dead worker stops pushing this back, and so its share comes free.
     pub until: Timestamp,
+    /// Set if `count` is more than is running, which spares writes while the limit is far off.
+    in_reserve: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -95,6 +97,50 @@ impl Ledger {
             .filter(|(holder, holding)| *holder != worker && holding.until > now)
             .map(|(_, holding)| holding.count)
             .sum()
+    }
+
+    /// Records that `worker` runs so many calls, of `most` if that is known.
+    pub fn hold(
+        &mut self,
+        worker: &str,
+        running: u32,
+        most: Option<NonZeroU32>,
+        may_reserve: bool,
+        now: Timestamp,
+        lease: Duration,
+    ) {
+        let may_reserve = may_reserve && self.line.is_empty();
+        let covers = |held: &Holding| held.count == running || (held.count > running && held.in_reserve && may_reserve);
+        if self.holders.get(worker).is_some_and(|held| covers(held) && held.until - now > lease * 2 / 3) {
+            return;
+        }
+        let with_reserve = running.saturating_mul(2);
+        let fits = |most: NonZeroU32| self.held_by_others(worker, now).saturating_add(with_reserve) <= most.get() / 2;
+        let in_reserve = may_reserve && most.is_some_and(fits);
+        match if in_reserve { with_reserve } else { running } {
+            0 => self.holders.remove(worker),
+            count => self.holders.insert(worker.into(), Holding { count, until: now + lease, in_reserve }),
+        };
+    }
+
+    /// Enters or withdraws `worker`'s claim, unless the one that is there is near enough to spare a write.
+    pub fn stand_in_line(&mut self, worker: &str, claim: Option<Claimant>) {
+        let Some(claim) = claim else { return drop(self.line.remove(worker)) };
+        let is_near = |old: &Claimant| {
+            (&old.tenant, old.oldest) == (&claim.tenant, claim.oldest)
+                && old.count.abs_diff(claim.count) <= old.count / 4
+        };
+        if !self.line.get(worker).is_some_and(is_near) {
+            self.line.insert(worker.into(), claim);
+        }
+    }
+
+    /// Whose turn it was last is only worth a write of its own while somebody waits.
+    pub fn differs_from(&self, other: &Self) -> bool {
+        let turns = !self.line.is_empty() && self.last_turns != other.last_turns;
+        turns
+            || (self.pace, &self.spent, &self.holders, &self.line)
+                != (other.pace, &other.spent, &other.holders, &other.line)
     }
 
     pub fn rank(&self, tenant: &Tenant, accepted_at: Timestamp) -> Rank {

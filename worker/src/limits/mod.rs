@@ -1,5 +1,7 @@
 //! Limits that hold across the fleet. Each has one ledger in NATS, which workers change by compare-and-set.
 
+mod books;
+mod forecast;
 mod gate;
 mod ledger;
 mod round;
@@ -17,6 +19,7 @@ pub use gate::Gates;
 pub use upstream::{UpstreamKeys, Upstreams};
 
 use self::{
+    books::Books,
     round::{Seat, Waiter},
     scheduler::{Message, Scheduler},
 };
@@ -92,8 +95,8 @@ impl Limiter {
         let mut schedulers = self.schedulers.lock();
         let running = schedulers.entry(gates.toolkit().to_owned()).or_insert_with(|| {
             let (inbox, messages) = mpsc::unbounded_channel();
-            let ledgers = self.bus.table(Store::Limits, gates.toolkit());
-            let scheduler = Scheduler::new(ledgers, self.worker.clone(), self.lease, self.slots.clone(), inbox.clone());
+            let books = Books::new(self.bus.table(Store::Limits, gates.toolkit()), self.worker.clone());
+            let scheduler = Scheduler::new(books, self.lease, self.slots.clone(), inbox.clone());
             Running { inbox, task: tokio::spawn(scheduler.run(messages, self.bus.link())) }
         });
         let waiter = Waiter { accepted_at: call.accepted_at, seat, told: false, verdicts };

@@ -1,12 +1,14 @@
 """What the benchmarks share: real processes on loopback, a small HTTP client, a stand-in upstream, and wrk."""
 
 import asyncio
+import contextlib
 import json
 import os
 import re
 import resource
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -83,9 +85,40 @@ class Fleet:
             await asyncio.sleep(0.01)
         return Node(process, int(ready[1] or 0))
 
+    async def nginx(self) -> str:
+        """Starts the fastest upstream there is. It answers `/add` with a sum, and serves the folder `www`."""
+        (port,) = free_ports(1)
+        folders = "".join(f"{kind}_temp_path temp;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        settings = f"""daemon off; master_process off; pid nginx.pid; events {{ worker_connections 8192; }}
+            http {{ {folders} access_log off; sendfile on; keepalive_requests 1000000; default_type application/json;
+            server {{ listen 127.0.0.1:{port} backlog=4096; root www; location /add {{ return 200 '{{"sum":3}}'; }} }} }}"""
+        self.write("nginx.conf", settings)
+        self.spawn("nginx", "-p", str(self.folder), "-e", "stderr", "-c", "nginx.conf")
+        while not (self.folder / "nginx.pid").exists():
+            await asyncio.sleep(0.01)
+        return f"http://127.0.0.1:{port}"
+
+    async def cluster(self) -> None:
+        """Starts three NATS servers, set as `up` sets its own, for the gateways and workers that follow."""
+        program = subprocess.check_output([BINARY, "nats-path"], text=True).strip()
+        ports = free_ports(6)
+        routes = ", ".join(f"nats://127.0.0.1:{port}" for port in ports[3:])
+        self.env |= {"GOGC": "200", "TOOLFLEET_NATS": ",".join(f"nats://127.0.0.1:{port}" for port in ports[:3])}
+        for port, route in zip(ports[:3], ports[3:], strict=True):
+            settings = f"""server_name: n{port}, listen: 127.0.0.1:{port}
+                jetstream {{ store_dir: n{port}, sync_interval: always }}
+                cluster {{ name: bench, listen: 127.0.0.1:{route}, routes: [{routes}] }}"""
+            self.write(f"n{port}.conf", settings)
+            self.spawn(program, "-c", f"n{port}.conf")
+
     def memory_mb(self) -> float:
         """The proportional set size of all that was started, and of all that they started."""
         return sum(memory_mb(pid) for process in self.processes for pid in family(process.pid))
+
+
+def free_ports(count: int) -> list[int]:
+    with contextlib.ExitStack() as held:
+        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def family(pid: int) -> list[int]:

@@ -88,7 +88,7 @@ async def identical() -> None:
 
 
 async def cost() -> None:
-    """The quickest tool shows a limit's cost best, so these are the built-in adder under other settings."""
+    """A quick upstream shows a limit's cost best. `per_user` has a new user, and so a new limit, for each call."""
     variants = {
         "plain": "",
         "rate": 'rate = "1000000/s"',
@@ -97,10 +97,9 @@ async def cost() -> None:
         "per_user": 'rate = "10/s"\nrate_per = "user"',
     }
     with Fleet() as fleet:
-        fleet.write("upstream.conf", NGINX)
-        fleet.spawn("nginx", "-p", str(fleet.folder), "-e", "stderr", "-c", "upstream.conf")
+        url = await fleet.nginx()
         for slug, settings in variants.items():
-            fleet.tool(slug, f'effect = "read"\nhttp.url = "http://127.0.0.1:18302/"\n{settings}')
+            fleet.tool(slug, f'effect = "read"\nhttp.url = "{url}/add"\n{settings}')
         up = await fleet.start("up")
         for slug in ("plain", "add_two_numbers", *variants):
             user = ',"user_id":"user-@N@"' if slug == "per_user" else ""
@@ -108,10 +107,6 @@ async def cost() -> None:
             load = await wrk(up.port, [f"/v1/tools/{slug}/calls"], body, '"sum":3', seconds=10 if user else 4)
             print(f"{slug:16} {load}  toolfleet {up.memory_mb():.0f} MB, with NATS {fleet.memory_mb():.0f} MB")
 
-
-NGINX = """daemon off; master_process off; pid nginx.pid; events { worker_connections 4096; }
-http { access_log off; keepalive_requests 1000000; default_type application/json;
-  server { listen 127.0.0.1:18302 backlog=4096; return 200 '{"sum":3}'; } }"""
 
 if __name__ == "__main__":
     benchmarks = (rates, concurrency, fairness, identical, cost)

@@ -12,6 +12,7 @@ mod limits;
 mod scaling;
 mod sizes;
 mod streaming;
+mod telemetry;
 mod toolkits;
 mod tools;
 mod up;

@@ -146,3 +146,65 @@ async fn totals_add_up_over_workers_and_keep_those_that_left() {
     assert_eq!([&totals["taken"], &totals["attempts"], &totals["cache_hits"]], [4, 3, 1]);
     assert!(totals["run_seconds"].as_f64().unwrap() >= 0.15 && totals["queue_seconds"].as_f64().unwrap() > 0.0);
 }
+
+#[tokio::test]
+async fn an_operator_pauses_watches_and_resumes_from_the_command_line() {
+    let fleet = Fleet::new();
+    fleet.script("mail", "", GATE);
+    let up = fleet.up().await;
+    assert_contains(fleet.toolfleet(["tools", "pause", "mail", "--reason", "moving"]).run().await.text(), "Paused");
+    let ids = detach(&up, "mail", 3).await;
+
+    let watch = fleet.toolfleet(["status", "--watch"]).spawn();
+    let shows = async |row: &str| {
+        let is_it = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ").starts_with(row);
+        until(row, async || watch.log().lines().any(is_it)).await;
+    };
+    shows("TOOL DEMAND RUNNING WAITING QUEUED").await;
+    shows("mail 0 0 3 0").await;
+    assert_contains(&watch.log(), "moving");
+    assert_contains(fleet.toolfleet(["tools", "resume", "mail"]).run().await.text(), "Resumed");
+    shows("mail 3 3 0 0").await;
+    fleet.open_gate("mail");
+    up.api().finished(&ids[2]).await.data();
+}
+
+#[tokio::test]
+async fn published_tools_take_calls_before_any_worker_has_run() {
+    let fleet = Fleet::new();
+    fleet.script("report", "", "echo done");
+    let (_nats, gateway) = (fleet.nats().await, fleet.gateway().await);
+    assert_eq!(fleet.toolfleet(["publish", "--only", "rep*"]).run().await.text(), "Published report\n");
+    let id = gateway.call("report", json!({})).detach().await;
+    settles(&gateway, "report", json!({"workers": [], "demand": 1})).await;
+    let _worker = fleet.worker().await;
+    assert_eq!(gateway.api().finished(&id).await.data(), "done\n");
+
+    fleet.toolkit("broken", "[tools");
+    assert_contains(fleet.toolfleet(["publish"]).run().await.failure(), "broken/toolkit.toml");
+}
+
+#[tokio::test]
+async fn a_worker_is_alive_throughout_and_ready_only_while_it_takes_calls() {
+    let fleet = Fleet::new();
+    fleet.script("slow", "", GATE);
+    let (mut nats, gateway) = (fleet.nats().await, fleet.gateway().await);
+    let mut worker = fleet.worker().args(["--probe-listen", "127.0.0.1:0"]).await;
+    let probes = worker.api().without_key();
+    let is = async |alive: u16, ready: u16| {
+        let seen = async || (probes.get("/healthz").await.status, probes.get("/readyz").await.status);
+        until(&format!("probes to give {alive} and {ready}"), async || seen().await == (alive, ready)).await;
+    };
+    is(200, 200).await;
+    nats.kill().await;
+    is(200, 503).await;
+    nats.restart().await;
+    is(200, 200).await;
+
+    until("the gateway", async || gateway.get("/readyz").await.status == 200).await;
+    gateway.call("slow", json!({})).stream().await.until("started").await;
+    worker.terminate();
+    is(200, 503).await;
+    fleet.open_gate("slow");
+    assert!(worker.exited().await.success());
+}

@@ -8,6 +8,7 @@ mod exit;
 mod nats_server;
 mod parts;
 mod print;
+mod probes;
 mod signals;
 
 use std::{num::NonZeroUsize, process::ExitCode};

@@ -23,6 +23,7 @@ mod calls;
 mod completions;
 mod gateway;
 mod nats_path;
+mod publish;
 mod status;
 mod tools;
 mod tools_add;
@@ -36,9 +37,11 @@ commands! {
     Gateway => gateway,
     /// Run a worker, which runs the tools of a folder
     Worker => worker,
+    /// Put a folder's tools in the catalog without serving them, for a pool that is scaled to zero
+    Publish => publish,
     /// Call a tool, and show its output as it comes
     Call => call,
-    /// List, check and remove tools
+    /// List, check, add, pause and remove tools
     Tools => tools,
     /// List, show, follow, cancel and rerun calls
     Calls => calls,

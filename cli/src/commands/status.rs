@@ -1,14 +1,26 @@
 //! `toolfleet status`
 
+use std::{
+    cmp::Reverse,
+    io::{IsTerminal, stdout},
+    time::Duration,
+};
+
 use anyhow::Result;
 use bytesize::ByteSize;
 use serde::Deserialize;
-use toolfleet_protocol::{Problem, Slug, Timestamp};
+use toolfleet_protocol::{Pause, Problem, Slug, Timestamp};
 
 use crate::{client::ClientFlags, print};
 
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
 #[derive(clap::Args)]
 pub struct Command {
+    /// Show it again every second, until interrupted. With --json, one line each time
+    #[arg(long, short)]
+    watch: bool,
     #[command(flatten)]
     client: ClientFlags,
 }
@@ -40,6 +52,11 @@ pub struct ToolLoad {
     pub workers_on_other_versions: Vec<String>,
     queued: u64,
     in_flight: u64,
+    running: u64,
+    waiting: u64,
+    backlog_since: Option<Timestamp>,
+    demand: u64,
+    paused: Option<Pause>,
 }
 
 #[derive(Deserialize)]
@@ -54,8 +71,23 @@ struct Storage {
 
 impl Command {
     pub async fn run(self) -> Result<()> {
-        let client = self.client.client()?;
-        self.client.format.show(&client.json(client.get(&["status"])).await?, Status::print)
+        let (client, format) = (self.client.client()?, self.client.format);
+        let mut status = Ok(client.json(client.get(&["status"])).await?);
+        loop {
+            if self.watch && !format.json {
+                print::line(if stdout().is_terminal() { CLEAR_SCREEN } else { "" })?;
+            }
+            match status {
+                Ok(status) => format.show(&status, Status::print)?,
+                // A watch outlasts a restart of the gateway.
+                Err(error) => eprintln!("{error:#}"),
+            }
+            if !self.watch {
+                return Ok(());
+            }
+            tokio::time::sleep(WATCH_INTERVAL).await;
+            status = client.json(client.get(&["status"])).await;
+        }
     }
 }
 
@@ -76,13 +108,12 @@ impl Status {
         });
         print::table(["WORKER", "HOST", "STATE", "RUNNING", "TOOLS", "UP FOR"], workers)?;
 
-        let notable = self.tools.iter().filter(|tool| tool.queued + tool.in_flight > 0 || tool.workers.is_empty());
-        let row = |tool: &ToolLoad| {
-            [tool.slug.to_string(), tool.queued.to_string(), tool.in_flight.to_string(), tool.workers.len().to_string()]
-        };
-        if notable.clone().next().is_some() {
+        let mut notable: Vec<_> = self.tools.iter().filter(|tool| tool.is_notable()).collect();
+        notable.sort_by_key(|tool| Reverse(tool.demand));
+        if !notable.is_empty() {
+            let heads = ["TOOL", "DEMAND", "RUNNING", "WAITING", "QUEUED", "OLDEST", "WORKERS", "PAUSED"];
             print::line("")?;
-            print::table(["TOOL", "QUEUED", "IN FLIGHT", "WORKERS"], notable.map(row))?;
+            print::table(heads, notable.into_iter().map(ToolLoad::row))?;
         }
         for worker in &self.workers {
             for problem in &worker.problems {
@@ -90,5 +121,27 @@ impl Status {
             }
         }
         Ok(())
+    }
+}
+
+impl ToolLoad {
+    fn is_notable(&self) -> bool {
+        self.queued + self.in_flight > 0 || self.workers.is_empty() || self.paused.is_some()
+    }
+
+    fn row(&self) -> [String; 8] {
+        let pause =
+            |pause: &Pause| format!("for {} {}", print::age(pause.since), pause.reason.as_deref().unwrap_or(""));
+        let queued = (self.queued + self.in_flight).saturating_sub(self.running + self.waiting);
+        [
+            self.slug.to_string(),
+            self.demand.to_string(),
+            self.running.to_string(),
+            self.waiting.to_string(),
+            queued.to_string(),
+            self.backlog_since.map(print::age).unwrap_or_default(),
+            self.workers.len().to_string(),
+            self.paused.as_ref().map(pause).unwrap_or_default(),
+        ]
     }
 }

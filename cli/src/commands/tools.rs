@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use toolfleet_protocol::Slug;
+use toolfleet_protocol::{Problem, Slug};
 
 use super::status::{Status, ToolLoad};
 use crate::{
@@ -32,6 +32,15 @@ enum Action {
     Check(FolderFlags),
     /// Put a ready toolkit in the tools folder. Without a name, list them
     Add(super::tools_add::Command),
+    /// Hold a tool's calls back, for all tenants. They are still accepted, and running ones go on
+    Pause {
+        slug: Slug,
+        /// What to tell the callers who wait
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+    /// Let a paused tool's calls start
+    Resume { slug: Slug },
     /// Take a tool out of the catalog, and end its queued calls
     Remove { slug: Slug },
 }
@@ -48,6 +57,18 @@ impl Command {
             }
             Action::Check(folder) => check(&folder, format).await,
             Action::Add(command) => command.run(format),
+            Action::Pause { slug, reason } => {
+                let client = self.client.client()?;
+                let request = client.post(&["tools", &slug, "pause"]).json(&json!({ "reason": reason }));
+                format.show(&client.json(request).await?, |_: Value| {
+                    print::line(format_args!("Paused {slug}. Its calls wait until `toolfleet tools resume {slug}`."))
+                })
+            }
+            Action::Resume { slug } => {
+                let client = self.client.client()?;
+                let answer = client.json(client.post(&["tools", &slug, "resume"])).await?;
+                format.show(&answer, |_: Value| print::line(format_args!("Resumed {slug}.")))
+            }
             Action::Remove { slug } => {
                 let client = self.client.client()?;
                 format.show(&client.json(client.delete(&["tools", &slug])).await?, |removed: Value| {
@@ -113,8 +134,12 @@ async fn check(folder: &FolderFlags, format: Format) -> Result<()> {
             [tool.slug.to_string(), tool.toolkit.clone(), effect, summary(&tool.description)]
         });
         print::table(["TOOL", "TOOLKIT", "EFFECT", "DESCRIPTION"], rows)?;
-        problems.iter().for_each(|problem| eprintln!("{}", print::harmless(&problem.to_string())));
     }
+    report_problems(folder, problems)
+}
+
+pub fn report_problems(folder: &FolderFlags, problems: &[Problem]) -> Result<()> {
+    problems.iter().for_each(|problem| eprintln!("{}", print::harmless(&problem.to_string())));
     match problems.len() {
         0 => Ok(()),
         1 => bail!("{} has a problem", folder.tools.display()),

@@ -5,6 +5,7 @@ use anyhow::Result;
 use crate::{
     parts::{BusFlags, SharedFlags, WorkerFlags},
     print,
+    probes::Probes,
     signals::Stop,
 };
 
@@ -12,6 +13,9 @@ use crate::{
 pub struct Command {
     #[command(flatten)]
     worker: WorkerFlags,
+    /// Where to serve /healthz, /readyz and /metrics. They need no key, so keep the address private [default: nowhere]
+    #[arg(long, value_name = "ADDRESS")]
+    probe_listen: Option<String>,
     #[command(flatten)]
     shared: SharedFlags,
     #[command(flatten)]
@@ -21,12 +25,21 @@ pub struct Command {
 impl Command {
     pub async fn run(self) -> Result<()> {
         let stop = Stop::on_signals()?;
+        let probes = match &self.probe_listen {
+            Some(address) => Some(Probes::serve(address, stop.drain.clone()).await?),
+            None => None,
+        };
         let starting = async {
             let (bus, tools) = tokio::try_join!(self.bus.connect(), self.worker.folder.watch())?;
-            self.worker.start(bus, &self.shared, tools).await
+            let worker = self.worker.start(bus.clone(), &self.shared, tools).await?;
+            probes.iter().for_each(|probes| probes.worker_started(bus.clone()));
+            anyhow::Ok(worker)
         };
         let Some(worker) = stop.drain.run_until_cancelled(starting).await.transpose()? else { return Ok(()) };
-        print::line("The worker is ready")?;
+        print::line(format_args!(
+            "The worker is ready{}",
+            probes.map(|it| format!(" at {}", it.url)).unwrap_or_default()
+        ))?;
         stop.drain.cancelled().await;
         worker.drain_until(stop.force.cancelled()).await;
         Ok(())

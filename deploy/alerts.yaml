@@ -1,0 +1,72 @@
+# Alert rules, for Prometheus or vmalert. Every gateway reports the same gauges, so those are taken by `max`.
+groups:
+  - name: toolfleet
+    rules:
+      - alert: ToolfleetSilent
+        expr: absent(toolfleet_workers)
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: No gateway reports on the fleet.
+          description: The gateways are down, have lost NATS, or cannot get their metrics to the store.
+
+      - alert: ToolfleetToolHasNoWorker
+        expr: >-
+          (max by (gen_ai_tool_name) (toolfleet_tool_demand)
+          and max by (gen_ai_tool_name) (toolfleet_tool_workers) == 0) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.gen_ai_tool_name }} has calls and no worker."
+          description: Its pool is down, is not scaling up from zero, or cannot load the tool.
+
+      - alert: ToolfleetBacklogIsOld
+        expr: >-
+          (max by (gen_ai_tool_name) (toolfleet_tool_backlog_age_seconds)
+          unless max by (gen_ai_tool_name) (toolfleet_tool_paused) == 1) > 300
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A call of {{ $labels.gen_ai_tool_name }} has waited {{ $value | humanizeDuration }}."
+          description: If the tool's demand is above its running calls, add workers. If not, a limit holds it back.
+
+      - alert: ToolfleetToolIsFailing
+        expr: >-
+          sum by (gen_ai_tool_name) (rate(toolfleet_calls_total{outcome!~"ok|cached|cancelled|denied"}[10m]))
+          / sum by (gen_ai_tool_name) (rate(toolfleet_calls_total[10m])) > 0.25
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the calls of {{ $labels.gen_ai_tool_name }} fail."
+          description: List them with `toolfleet calls`. `toolfleet tools pause` holds new calls back meanwhile.
+
+      - alert: ToolfleetOutcomeUnknown
+        expr: sum by (gen_ai_tool_name) (increase(toolfleet_calls_total{outcome="outcome_unknown"}[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A write of {{ $labels.gen_ai_tool_name }} may or may not have taken effect."
+          description: It is never run again by itself. Check the upstream, and rerun the call if it had no effect.
+
+      - alert: ToolfleetRefusesCalls
+        expr: sum by (tenant, reason) (increase(toolfleet_refusals_total{reason=~"overloaded|unavailable"}[10m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Calls of {{ $labels.tenant }} are refused as {{ $labels.reason }}."
+          description: A storage bound is reached, or NATS is away. The refusal's message names the cause.
+
+      - alert: ToolfleetLoadErrors
+        expr: max(toolfleet_load_errors) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Workers cannot load some of their tools.
+          description: "`toolfleet status` names the file and the line."
+
+      - alert: ToolfleetToolStaysPaused
+        expr: max by (gen_ai_tool_name) (toolfleet_tool_paused) > 0
+        for: 2h
+        labels: { severity: info }
+        annotations:
+          summary: "{{ $labels.gen_ai_tool_name }} is still paused."
+          description: Its calls wait until their deadlines. `toolfleet tools resume` lets them start.

@@ -1,0 +1,7 @@
+//! Traces, metrics and logs, as they arrive outside the process.
+
+mod collector;
+mod queries;
+mod scrapes;
+mod store;
+mod traces;

@@ -7,6 +7,7 @@ mod arguments;
 mod cache;
 mod commands;
 mod http;
+mod imports;
 mod keys;
 mod limits;
 mod scaling;

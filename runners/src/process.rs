@@ -43,7 +43,8 @@ impl Process {
         Ok(status)
     }
 
-    fn kill(&mut self) {
+    /// Kills the child and all that it started.
+    pub fn kill(&mut self) {
         let Some(group) = self.group.take() else { return };
         let mut groups = BTreeSet::from([group]);
         if self.child.id().is_some() {

@@ -13,7 +13,7 @@ mod tool;
 mod worker;
 
 pub use async_trait::async_trait;
-pub use tool::{Connection, Context, Run, RustTool, Secret, Storage, Store, Tool, Toolset, builtin_tools};
+pub use tool::{Connection, Context, Run, RustTool, Scrubber, Secret, Storage, Store, Tool, Toolset, builtin_tools};
 pub use toolfleet_bus::{Bus, Settings as BusSettings};
 pub use toolfleet_protocol::{Definition, Effect, Failure, FailureKind, Json, Progress};
 pub use worker::{Settings, Worker};

@@ -155,6 +155,12 @@ impl Rule {
     }
 }
 
+/// The failure that an unsuccessful answer is by HTTP's rules.
+pub async fn refusal(response: &mut Response) -> Failure {
+    let body = response::read_error(response).await;
+    failure(response, body)
+}
+
 fn failure(response: &Response, body: Json) -> Failure {
     let said = payload::plain(body.as_raw()).unwrap_or_default();
     let (kind, wait) = status::classify(response.status(), response.headers(), &said);

@@ -113,16 +113,7 @@ impl Request {
             }
             None => request,
         };
-        request.send().await.map_err(|error| {
-            let (host, cause) = (host(&self.url), root_cause(&error));
-            if error.is_builder() {
-                Failure::rejected(format!("cannot make the request to {host}: {cause}"))
-            } else if error.is_connect() {
-                Failure::new(FailureKind::Unreachable, format!("cannot connect to {host}: {cause}"))
-            } else {
-                Failure::new(FailureKind::Lost, format!("{host} gave no answer: {cause}"))
-            }
-        })
+        request.send().await.map_err(|error| unanswered(&self.url, &error))
     }
 
     /// Becomes the request that follows a redirect.
@@ -160,6 +151,18 @@ impl Request {
         }
         self.url = next;
         Ok(())
+    }
+}
+
+/// The failure of a request that got no answer.
+pub fn unanswered(url: &Url, error: &reqwest::Error) -> Failure {
+    let (host, cause) = (host(url), root_cause(error));
+    if error.is_builder() {
+        Failure::rejected(format!("cannot make the request to {host}: {cause}"))
+    } else if error.is_connect() {
+        Failure::new(FailureKind::Unreachable, format!("cannot connect to {host}: {cause}"))
+    } else {
+        Failure::new(FailureKind::Lost, format!("{host} gave no answer: {cause}"))
     }
 }
 

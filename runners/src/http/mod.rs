@@ -23,8 +23,8 @@ use toolfleet_protocol::{ConnectionNeed, Definition, Failure, Json};
 use toolfleet_worker::Run;
 
 pub use address::{join, parse_url};
-#[allow(unused_imports, reason = "for imported tools")]
-pub use client::{Request, client};
+pub use answer::refusal;
+pub use client::{Request, client, root_cause, unanswered};
 pub use extras::Extras;
 
 use crate::{

@@ -50,6 +50,8 @@ pub struct Head {
     pub imports: Vec<Spanned<Import>>,
     pub connection: Option<Spanned<Connection>>,
     pub openapi: crate::openapi::Settings,
+    /// Takes the word of its MCP servers for which tools only read, or are idempotent.
+    pub trust_annotations: bool,
     /// Settings for every tool of the toolkit, under those of its own table.
     pub defaults: Table,
     rate: Option<Spanned<OneOrMore<Rate>>>,
@@ -65,7 +67,6 @@ pub struct Head {
 /// A Python or JavaScript file to take tools from.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[allow(dead_code, reason = "read by the hosts")]
 pub struct Import {
     pub module: String,
     pub export: Option<String>,

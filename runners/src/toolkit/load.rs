@@ -8,9 +8,9 @@ use toolfleet_worker::Secret;
 
 use super::{Broken, Draft, Environment, Found, Only, Ready, Reload, Sources, Toolkit};
 use crate::{
-    brainsoup, command, http,
+    brainsoup, command, hosts, http,
     manifest::{self, Manifest, Mistake, Table, interpret},
-    openapi, read_env_file, template, text,
+    mcp, openapi, read_env_file, template, text,
 };
 
 pub struct Loaded {
@@ -21,8 +21,9 @@ pub struct Loaded {
 
 /// The tools that are defined outside `toolkit.toml`. Each kind has a line here.
 async fn imported(toolkit: &Toolkit) -> Found {
-    let scripts = toolkit.scripts().into_iter();
-    scripts.map(|script| Err(toolkit.problem(script, None, "no host runs this kind of script").into())).collect()
+    let mut found = hosts::load(toolkit).await;
+    found.extend(mcp::load(toolkit).await);
+    found
 }
 
 /// Loads `root/entry`.

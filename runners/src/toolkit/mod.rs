@@ -38,7 +38,6 @@ pub struct Toolkit {
     /// The files whose change loads the toolkit again.
     pub sources: Sources,
     /// For a change that no file shows, such as a server's new list of tools.
-    #[allow(dead_code, reason = "used by MCP servers")]
     pub reload: Reload,
     root: PathBuf,
     /// Set if the entry is a lone script.

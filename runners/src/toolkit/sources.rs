@@ -20,6 +20,7 @@ pub struct Sources {
     /// `None` for a file that was looked for and was not there.
     files: Mutex<BTreeMap<PathBuf, Option<Stamp>>>,
     listing: Mutex<Option<(PathBuf, Vec<PathBuf>)>>,
+    kept: Mutex<Vec<Arc<dyn Send + Sync>>>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -43,6 +44,11 @@ impl Sources {
     /// Call this before reading the file, so that an edit in between is not missed.
     pub fn add(&self, path: &Path) {
         self.files.lock().entry(path.to_owned()).or_insert_with(|| Stamp::of(path));
+    }
+
+    /// Holds a source that is not a file, such as a server that has no tools yet, until the next load is done.
+    pub fn keep(&self, source: Arc<dyn Send + Sync>) {
+        self.kept.lock().push(source);
     }
 
     pub fn scripts_in(&self, dir: &Path) -> Vec<PathBuf> {
@@ -98,7 +104,6 @@ impl Reload {
         Self { requested: Arc::default(), wake }
     }
 
-    #[allow(dead_code, reason = "used by MCP servers")]
     pub fn request(&self) {
         self.requested.store(true, Ordering::Release);
         self.wake.notify_one();

@@ -1,0 +1,3 @@
+def add(a: int, b: int) -> dict[str, int]:
+    """Adds two numbers."""
+    return {"sum": a + b}

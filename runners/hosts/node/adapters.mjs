@@ -1,0 +1,93 @@
+// What changes in the packages that tools import. Above all, no tool runs because its own file's demo code asks.
+
+import { isDemo, runningCall } from "./call.mjs";
+import { standIns } from "./composio.mjs";
+import { Failure } from "./failure.mjs";
+
+/**
+ * @typedef {object} Adapter
+ * @property {string[]} names The exports that are replaced.
+ * @property {(real: any) => Record<string, unknown>} adapt Gives them, from the real package.
+ * @property {boolean} [standsAlone] Whether it works without the real package.
+ * @property {boolean} [reachesPackages] Whether other packages get it too.
+ */
+
+/** @type {Adapter} */
+const aiSdk = {
+  names: ["tool", "dynamicTool"],
+  adapt: (real) => ({ tool: guardingExecute(real.tool), dynamicTool: guardingExecute(real.dynamicTool) }),
+};
+
+/** @type {Record<string, Adapter>} */
+export const ADAPTERS = {
+  ai: aiSdk,
+  "@ai-sdk/provider-utils": aiSdk,
+  "@langchain/core/tools": { names: ["tool"], adapt: adaptLangChain, reachesPackages: true },
+  "@composio/core": { names: Object.keys(standIns), adapt: () => standIns, standsAlone: true },
+  "toolfleet-host": {
+    names: ["currentCall", "Failure"],
+    adapt: () => ({ currentCall: () => runningCall()?.context, Failure }),
+    standsAlone: true,
+  },
+};
+
+/** @param {(definition: any) => unknown} make */
+function guardingExecute(make) {
+  return (/** @type {any} */ definition) => {
+    if (!definition.execute) return make(definition);
+    return make({ ...definition, execute: guarded(definition.execute, () => undefined) });
+  };
+}
+
+/** @type {WeakSet<object>} */
+const guardedClasses = new WeakSet();
+
+/** @param {any} real */
+function adaptLangChain({ StructuredTool, tool }) {
+  if (!guardedClasses.has(StructuredTool)) {
+    guardedClasses.add(StructuredTool);
+    StructuredTool.prototype.call = guarded(StructuredTool.prototype.call, async () => "");
+  }
+  return { tool: (/** @type {any} */ run, /** @type {unknown} */ fields) => tool(followed(run), fields) };
+}
+
+/**
+ * @param {(...given: any[]) => unknown} run
+ * @param {() => unknown} instead
+ */
+function guarded(run, instead) {
+  /**
+   * @this {unknown}
+   * @param {unknown[]} given
+   */
+  return function (...given) {
+    return isDemo() ? instead() : run.apply(this, given);
+  };
+}
+
+/**
+ * LangChain's `tool()` rejects as soon as it is aborted, which would pass for the work having stopped.
+ * @param {(...given: any[]) => any} run
+ */
+function followed(run) {
+  return (/** @type {unknown[]} */ ...given) => {
+    const result = run(...given);
+    const call = runningCall();
+    const work = call && result?.[Symbol.toStringTag] === "AsyncGenerator" ? streamed(result, call) : result;
+    call?.work.push(work);
+    return work;
+  };
+}
+
+/**
+ * In LangChain a generator's yields are events, and what it returns is the result.
+ * @param {AsyncGenerator} generator
+ * @param {import("./call.mjs").Call} call
+ */
+async function streamed(generator, call) {
+  for (;;) {
+    const { done, value } = await (call.signal.aborted ? generator.return(null) : generator.next());
+    if (done) return value;
+    await call.emit(value);
+  }
+}

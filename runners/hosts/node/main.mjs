@@ -1,0 +1,42 @@
+// The Node host: loads a toolkit's scripts, then runs their tools for a worker.
+
+import { Call } from "./call.mjs";
+import { discover } from "./discover.mjs";
+import { Loader } from "./loader.mjs";
+import { listen, send } from "./wire.mjs";
+
+/** @type {Map<string, import("./styles.mjs").Tool>} The keys are JSON, as the worker sends them. */
+const tools = new Map();
+/** @type {Map<string, Call>} */
+const running = new Map();
+
+/** @param {{modules: import("./discover.mjs").Module[], snapshot: Record<string, string>}} request */
+async function load({ modules, snapshot }) {
+  const loader = new Loader(snapshot);
+  const { found, problems } = await discover(modules, loader);
+  for (const { tool } of found) tools.set(JSON.stringify(tool.name), tool);
+  const described = found.map(({ tool, file }) => {
+    const { name, description, schema, connection } = tool;
+    return { name, description, input_schema: schema.json, connection, file };
+  });
+  send("loaded", "0", JSON.stringify({ tools: described, problems, ...loader.report() }));
+}
+
+// A promise that a tool forgot to await is no reason to lose the other calls.
+process.on("unhandledRejection", (error) => console.error("unhandled rejection:", error));
+
+listen(([kind, id, name, context, input]) => {
+  if (kind === "call") {
+    const call = new Call(id, context);
+    running.set(id, call);
+    void call.perform(tools.get(name), input).then(() => running.delete(id));
+  } else if (kind === "cancel") {
+    send("heard", id, "null");
+    running.get(id)?.cancel();
+  } else {
+    load(JSON.parse(name)).catch((error) => {
+      console.error(error);
+      process.exit(1);
+    });
+  }
+});

@@ -1,0 +1,102 @@
+// A tool's schema, whichever library made it: as JSON Schema, and as a check that applies defaults and transforms.
+
+import { Failure } from "./failure.mjs";
+import { ofZod3 } from "./zod3.mjs";
+
+/**
+ * @typedef {object} Schema
+ * @property {Record<string, any>} json
+ * @property {(input: any) => Promise<any>} check Gives the parsed input, or throws a rejection.
+ */
+
+/** @typedef {(specifier: string) => Promise<any>} Importer Imports as the tool's own file would. */
+
+/** @typedef {{message: string, path?: any[], expected?: string}} Issue */
+
+/**
+ * @param {any} source
+ * @param {Importer} importer
+ * @returns {Promise<Schema>}
+ */
+export async function schemaOf(source, importer) {
+  if (typeof source === "function" && !source["~standard"]) return schemaOf(source(), importer);
+  const json = { ...(await toJsonSchema(source, importer)) };
+  json.type ??= "object";
+  if (json.type !== "object") throw new Error("its input schema must be of an object");
+  return { json, check: (input) => check(source, input) };
+}
+
+/**
+ * @param {any} source
+ * @param {Importer} importer
+ * @returns {Promise<Record<string, any>>}
+ */
+async function toJsonSchema(source, importer) {
+  if (!source) return { properties: {} };
+  if (source[Symbol.for("vercel.ai.schema")]) return source.jsonSchema;
+  if (source._zod) return ofZod4(source, importer);
+  if (source._def?.typeName) return ofZod3(source);
+  if (!source["~standard"]) return source;
+  if (source["~standard"].jsonSchema) return source["~standard"].jsonSchema.input({ target: "draft-07" });
+  throw new Error(`its ${source["~standard"].vendor} schema cannot describe itself as JSON Schema`);
+}
+
+/**
+ * @param {any} source
+ * @param {Importer} importer
+ */
+async function ofZod4(source, importer) {
+  /** @type {Record<string, object>} */
+  const notInJson = { date: { type: "string", format: "date-time" }, bigint: { type: "integer" } };
+  /** @param {any} node */
+  const override = ({ zodSchema, jsonSchema }) => Object.assign(jsonSchema, notInJson[zodSchema._zod.def.type]);
+  const options = { target: "draft-7", io: "input", unrepresentable: "any", override };
+  return source.toJSONSchema?.(options) ?? (await importer("zod/v4/core")).toJSONSchema(source, options);
+}
+
+/**
+ * @param {any} source
+ * @param {any} input
+ * @returns {Promise<any>}
+ */
+export async function check(source, input) {
+  let outcome = await validate(source, input);
+  if (outcome.issues?.filter((issue) => revive(input, issue)).length) outcome = await validate(source, input);
+  if (!outcome.issues) return outcome.value;
+  const faults = outcome.issues.map(({ path = [], message }) => `/${path.map(keyOf).join("/")}: ${message}`);
+  throw new Failure("rejected", `the arguments are not valid: ${faults.join("; ")}`);
+}
+
+/**
+ * @param {any} source
+ * @param {any} input
+ * @returns {Promise<{value?: unknown, issues?: Issue[]}>}
+ */
+async function validate(source, input) {
+  if (source?.["~standard"]) return source["~standard"].validate(input);
+  const outcome = await (source?.safeParseAsync ?? source?.validate)?.call(source, input);
+  if (!outcome) return { value: input };
+  if (!outcome.success) return { issues: outcome.error.issues ?? [outcome.error] };
+  return { value: "data" in outcome ? outcome.data : outcome.value };
+}
+
+/**
+ * Makes a date or a BigInt of the value that JSON has for it, if that is what the issue asks for.
+ * @param {any} input
+ * @param {Issue} issue
+ */
+function revive(input, { path = [], expected }) {
+  const keys = path.map(keyOf);
+  const last = keys.pop();
+  const holder = keys.reduce((outer, key) => outer?.[key], input);
+  const value = holder?.[last];
+  if (expected === "date" && typeof value === "string") holder[last] = new Date(value);
+  else if (expected === "bigint" && Number.isInteger(value)) holder[last] = BigInt(String(value));
+  else return false;
+  return true;
+}
+
+/** @param {any} segment */
+function keyOf(segment) {
+  return segment?.key ?? segment;
+}

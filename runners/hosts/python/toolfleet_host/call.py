@@ -1,0 +1,71 @@
+"""A tool's view of its call, and how a call fails."""
+
+import base64
+import json
+from contextvars import ContextVar
+from typing import Any, Literal
+
+from .wire import Wire, dumps
+
+Kind = Literal["rejected", "failed", "transient", "throttled", "not_connected"]
+
+
+class Failure(Exception):
+    """Ends a call with a stated kind of failure. `retry_after` is in seconds."""
+
+    def __init__(self, kind: Kind, message: str, *, data: object = None, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.kind, self.data, self.retry_after = kind, data, retry_after
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        """Only the tool can know that it did nothing before an error, so no error is taken to have had no effect."""
+        if isinstance(error, Failure):
+            return error
+        message = f"{type(error).__name__}: {error}".removesuffix(": ")
+        response = getattr(error, "response", error)
+        status = getattr(response, "status_code", None) or getattr(response, "status", None)
+        if isinstance(status, int) and (status == 429 or status >= 500):
+            wait = str((getattr(response, "headers", None) or {}).get("Retry-After"))
+            return cls("transient", message, retry_after=float(wait) if wait.isdecimal() else None)
+        causes = (error, error.__cause__, error.__context__, getattr(error, "reason", None))
+        is_network = any(isinstance(cause, ConnectionError | TimeoutError) for cause in causes)
+        return cls("transient" if is_network else "failed", message)
+
+
+class Call:
+    """Has each field of the call's context as an attribute, such as `user_id` and `options`."""
+
+    def __init__(self, wire: Wire, wire_id: str, context: str) -> None:
+        self._wire, self._id, self._context = wire, wire_id, context
+        self.cancelled = False
+
+    def __getattr__(self, name: str) -> Any:
+        # Most tools never look, so the context is parsed at the first look.
+        if not name.startswith("_") and "tenant" not in vars(self):
+            vars(self).update(json.loads(self._context))
+        return object.__getattribute__(self, name)
+
+    def emit(self, chunk: object) -> None:
+        """Sends text, bytes or any JSON value to the caller."""
+        if isinstance(chunk, str):
+            self._send("text", chunk.encode(errors="replace").decode())
+        elif isinstance(chunk, bytes | bytearray):
+            self._send("bytes", base64.b64encode(chunk).decode())
+        else:
+            self._send("data", chunk)
+
+    def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
+        self._send("progress", {"progress": progress, "total": total, "message": message})
+
+    def _send(self, kind: str, value: object) -> None:
+        self._wire.send(kind, self._id, dumps(value))
+        self._wire.wait_for_room()
+
+
+running: ContextVar[Call] = ContextVar("call")
+
+
+def current_call() -> Call:
+    """The call that this code is running for."""
+    return running.get()

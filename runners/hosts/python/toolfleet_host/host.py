@@ -1,0 +1,146 @@
+"""Takes calls from the worker: asynchronous tools run on the event loop, and the others on threads."""
+
+import asyncio
+import contextvars
+import inspect
+import json
+import sys
+import traceback
+from functools import partial
+from types import GeneratorType
+from typing import Any
+
+from .call import Call, Failure, running
+from .discover import discover
+from .loader import Loader, is_own_file
+from .threads import Job, Threads
+from .tool import Tool
+from .wire import INPUT, Wire, dumps
+
+
+class Host:
+    def __init__(self, wire: Wire, tools: list[Tool]) -> None:
+        self._wire = wire
+        self._tools = {dumps(tool.name): tool for tool in tools}
+        self._threads = Threads()
+        self._calls: dict[str, tuple[Call, Job | asyncio.Task[Any]]] = {}
+        self._loop = asyncio.new_event_loop()
+
+    def serve(self) -> None:
+        asyncio.set_event_loop(self._loop)
+        self._loop.add_reader(INPUT, self._receive)
+        self._loop.run_forever()
+
+    def _receive(self) -> None:
+        try:
+            lines = self._wire.receive()
+        except EOFError:
+            return self._loop.stop()
+        for kind, call_id, *rest in lines:
+            if kind == "call":
+                self._start(call_id, *rest)
+                continue
+            self._wire.send("heard", call_id, "null")
+            if entry := self._calls.get(call_id):
+                entry[0].cancelled = True
+                entry[1].cancel()
+
+    def _start(self, call_id: str, name: str, context: str, arguments: str) -> None:
+        call, tool = Call(self._wire, call_id, context), self._tools.get(name)
+        finish = partial(self._finish, call_id, name)
+        if tool is None:
+            finish(None, Failure("rejected", "the tool did not load when its host was started again"))
+        elif tool.is_async:
+            task = self._loop.create_task(_run_async(tool, arguments, call))
+            task.add_done_callback(
+                lambda task: finish(None, asyncio.CancelledError()) if task.cancelled() else finish(*task.result())
+            )
+            self._calls[call_id] = (call, task)
+        else:
+            # A context of its own, so that nothing a tool sets there reaches the thread's next call.
+            job = Job(partial(contextvars.copy_context().run, _run, tool, arguments, call), finish)
+            self._calls[call_id] = (call, job)
+            self._threads.submit(job)
+
+    def _finish(self, call_id: str, name: str, result: object, error: BaseException | None) -> None:
+        self._calls.pop(call_id, None)
+        try:
+            if error is None:
+                return self._wire.send("done", call_id, dumps(result))
+            _log_place(name, error)
+            self._wire.send("failed", call_id, _describe(Failure.of(error)))
+        except Exception as unwritable:
+            self._wire.send("failed", call_id, _describe(Failure("failed", f"the result is not JSON: {unwritable}")))
+
+
+def _run(tool: Tool, arguments: str, call: Call) -> object:
+    running.set(call)
+    result = tool.start(arguments)
+    if inspect.iscoroutine(result):
+        # A decorator has hidden that the tool is asynchronous.
+        return asyncio.run(result)
+    if not isinstance(result, GeneratorType):
+        return result
+    chunk = None
+    try:
+        while True:
+            chunk = next(result)
+            call.emit(chunk)
+    except StopIteration as end:
+        return chunk if end.value is None else end.value
+    finally:
+        result.close()
+
+
+async def _run_async(tool: Tool, arguments: str, call: Call) -> tuple[object, BaseException | None]:
+    running.set(call)
+    try:
+        result = tool.start(arguments)
+        result = await result if inspect.isawaitable(result) else result
+        if not inspect.isasyncgen(result):
+            return result, None
+        chunk = None
+        try:
+            async for chunk in result:
+                call.emit(chunk)
+                # A generator that never waits must still let a cancellation in.
+                await asyncio.sleep(0)
+        finally:
+            await result.aclose()
+        return chunk, None
+    except BaseException as error:
+        return None, error
+
+
+def _describe(failure: Failure) -> str:
+    message = str(failure).encode(errors="replace").decode()
+    return dumps({"kind": failure.kind, "message": message, "data": failure.data, "retry_after": failure.retry_after})
+
+
+def _log_place(name: str, error: BaseException) -> None:
+    """The message may quote arguments, so only the place is logged."""
+    frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    own = [f"{file}:{line}" for file, line in frames if is_own_file(file)]
+    if own and isinstance(error, Exception) and not isinstance(error, Failure):
+        print(f"{name} raised {type(error).__name__} at {', '.join(own[::-1][:5])}", file=sys.stderr)
+
+
+def main() -> None:
+    wire = Wire()
+    while not (lines := wire.receive()):
+        pass
+    request = json.loads(lines[0][2])
+    loader = Loader(request["snapshot"])
+    found, problems = discover(request["modules"], loader)
+    described = [
+        {
+            "name": tool.name,
+            "description": tool.description,
+            "input_schema": tool.schema,
+            "file": file,
+            "line": tool.line,
+        }
+        for tool, file in found
+    ]
+    wire.send("loaded", "0", dumps({"tools": described, "problems": problems, **loader.report()}))
+    Host(wire, [tool for tool, _ in found]).serve()

@@ -1,0 +1,36 @@
+"""A tool, whichever way it was written."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .call import Failure
+
+Arguments = dict[str, Any]
+
+
+@dataclass
+class Tool:
+    name: str
+    description: str | None
+    schema: dict[str, Any]
+    run: Callable[[Arguments], Any]
+    """Gives a value or a generator, or if `is_async`, an awaitable or an asynchronous generator."""
+    is_async: bool = False
+    parse: Callable[[str], Arguments] = json.loads
+    """Raises ValueError for arguments that do not fit."""
+    line: int | None = None
+
+    def start(self, text: str) -> Any:
+        try:
+            arguments = self.parse(text)
+        except (ValueError, ArithmeticError) as error:
+            raise Failure("rejected", f"the arguments are not valid: {_faults(error)}") from None
+        return self.run(arguments)
+
+
+def _faults(error: Any) -> str:
+    if not hasattr(error, "errors"):
+        return str(error)
+    return "; ".join(f"/{'/'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())

@@ -1,0 +1,153 @@
+//! Tools written in JavaScript, TypeScript or Python. Those of one toolkit and language share a host process.
+//!
+//! The host programs are in `runners/hosts`, and `wire` has what they say.
+
+mod host;
+mod language;
+mod wire;
+
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+
+use async_trait::async_trait;
+use serde_json::Value;
+use toolfleet_protocol::{ConnectionNeed, Failure, FailureKind, Json, Slug};
+use toolfleet_worker::Run;
+
+use crate::{
+    manifest::{Import, interpret},
+    resident::Keeper,
+    slug, template,
+    toolkit::{Broken, Draft, Found, Runner, Toolkit},
+};
+use host::Host;
+use language::{Language, Launcher};
+use wire::{Described, Load, Module};
+
+pub async fn load(toolkit: &Toolkit) -> Found {
+    let mut found = Found::new();
+    let mut modules = BTreeMap::<Language, Vec<Module>>::new();
+    let scripts = toolkit.scripts().into_iter().map(|path| Ok(Module { path, ..Module::default() }));
+    let imports =
+        toolkit.manifest.head.imports.iter().map(|import| interpret(import, |import| module(toolkit, import)));
+    for module in scripts.chain(imports) {
+        match module {
+            Ok(module) => modules.entry(Language::of(&module.path).expect("a script")).or_default().push(module),
+            Err(mistake) => found.push(Err(toolkit.mistake(mistake).into())),
+        }
+    }
+    let loads = modules.into_iter().map(|(language, modules)| load_language(toolkit, language, modules));
+    found.extend(futures::future::join_all(loads).await.into_iter().flatten());
+    found
+}
+
+fn module(toolkit: &Toolkit, import: &Import) -> Result<Module, String> {
+    let path: PathBuf = toolkit.dir.join(&import.module).components().collect();
+    toolkit.sources.add(&path);
+    if Language::of(&path).is_none() {
+        return Err(format!("`{}` is not a Python, JavaScript or TypeScript file", import.module));
+    } else if !path.is_file() {
+        return Err(format!("`{}` does not exist", import.module));
+    }
+    let mut construct = import.construct.clone();
+    construct.iter_mut().try_for_each(|value| fill(value, toolkit))?;
+    Ok(Module { path, export: import.export.clone(), construct, slug: import.slug.clone() })
+}
+
+fn fill(value: &mut Value, toolkit: &Toolkit) -> Result<(), String> {
+    match value {
+        Value::String(text) => template::fill(text, &toolkit.env).map(|filled| *text = filled),
+        Value::Array(items) => items.iter_mut().try_for_each(|item| fill(item, toolkit)),
+        Value::Object(fields) => fields.values_mut().try_for_each(|field| fill(field, toolkit)),
+        _ => Ok(()),
+    }
+}
+
+async fn load_language(toolkit: &Toolkit, language: Language, modules: Vec<Module>) -> Found {
+    modules.iter().for_each(|module| toolkit.sources.add(&module.path));
+    let mut load = Load { modules, snapshot: BTreeMap::new() };
+    let first = load.modules[0].path.clone();
+    let started = match Launcher::find(toolkit, language, &first) {
+        Ok(launcher) => Host::start(&launcher, &load).await.map(|started| (launcher, started)),
+        Err(message) => Err(message),
+    };
+    let (launcher, (host, loaded)) = match started {
+        Ok(started) => started,
+        Err(message) => return vec![Err(toolkit.problem(first, None, message).into())],
+    };
+    loaded.files.iter().for_each(|file| toolkit.sources.add(file));
+    if loaded.files.iter().any(|file| was_edited_since(file, host.started_at)) {
+        toolkit.reload.request();
+    }
+    load.snapshot = loaded.snapshot;
+    let implementation = toolkit.digest(&load.identity(&toolkit.dir), None::<&str>);
+    let hosted = Arc::new(Hosted { keeper: Keeper::new(Some(host)), recipe: Arc::new((launcher, load)) });
+
+    let names: Vec<_> = loaded.tools.iter().map(|tool| (&tool.name, &tool.name)).collect();
+    let slugs = slug::derive_all("", &names);
+    let drafts = loaded.tools.into_iter().zip(slugs).map(|(tool, slug)| {
+        let mut draft = draft(toolkit, tool, slug, &hosted);
+        draft.definition.implementation.clone_from(&implementation);
+        Ok(draft)
+    });
+    let problems = loaded.problems.into_iter();
+    drafts.chain(problems.map(|it| Err(Broken::from(toolkit.problem(it.file, it.line, it.message))))).collect()
+}
+
+/// A file that a script imports becomes a source only after the host has read it, so an edit could fall in between.
+fn was_edited_since(file: &std::path::Path, start: std::time::SystemTime) -> bool {
+    file.metadata().and_then(|file| file.modified()).is_ok_and(|edit| edit > start && edit.elapsed().is_ok())
+}
+
+fn draft(toolkit: &Toolkit, tool: Described, slug: Slug, hosted: &Arc<Hosted>) -> Draft {
+    let description = tool.description.as_deref().map(str::trim).filter(|text| !text.is_empty());
+    let mut definition = toolkit.definition(slug, description.unwrap_or(&tool.name));
+    definition.input_schema = tool.input_schema;
+    if let Some(service) = tool.connection {
+        // The name decides whose token it gets, and one file may hold tools for several services.
+        definition.toolkit = service;
+        definition.connection = Some(ConnectionNeed::default());
+    }
+    let runner = Arc::new(Script { hosted: hosted.clone(), name: Json::of(&tool.name) });
+    Draft { definition, runner, place: (tool.file, tool.line), effect_declared: false }
+}
+
+/// One version of a toolkit's scripts.
+struct Hosted {
+    keeper: Keeper<Host>,
+    recipe: Arc<(Launcher, Load)>,
+}
+
+struct Script {
+    hosted: Arc<Hosted>,
+    name: Json,
+}
+
+impl Hosted {
+    fn restart(&self) -> impl Future<Output = Result<Host, Failure>> + use<> {
+        let recipe = self.recipe.clone();
+        async move {
+            let started = Host::start(&recipe.0, &recipe.1).await;
+            started.map(|(host, _)| host).map_err(|message| Failure::new(FailureKind::Unreachable, message))
+        }
+    }
+}
+
+#[async_trait]
+impl Runner for Script {
+    async fn run(&self, arguments: Json, run: Run) -> Result<Json, Failure> {
+        let mut is_second_host = false;
+        loop {
+            let host = self.hosted.keeper.get(|| self.hosted.restart()).await?;
+            match host.call(&self.name, &arguments, &run).await {
+                // A host that died before it got the call costs the call no attempt.
+                Err(failure) if failure.kind == FailureKind::Unreachable && host.has_ended() && !is_second_host => {
+                    is_second_host = true;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! What a worker and a host say to each other: lines of fields between tabs, which JSON never holds.
+//!
+//! | To the host | From the host |
+//! | --- | --- |
+//! | `load 0` [`Load`] | `loaded 0` [`Loaded`] |
+//! | `call ID` name, context, arguments | `text`, `data`, `bytes` or `progress`, `ID` and the value; then `done ID` and the result, or `failed ID` [`Failed`] |
+//! | `cancel ID` | `heard ID` at once, and `done` or `failed` when the work has stopped |
+//!
+//! MCP would not do: it has no chunks, and tells neither whether a failure had an effect nor whether a cancelled call
+//! has stopped. Here, too, arguments and results pass through the worker unparsed.
+
+use std::{
+    collections::BTreeMap,
+    io::Write,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use toolfleet_protocol::{Failure, FailureKind, Json, Slug};
+use toolfleet_worker::Context;
+
+use crate::resident::CallContext;
+
+#[derive(Serialize)]
+pub struct Load {
+    pub modules: Vec<Module>,
+    /// The code of each of the toolkit's own files. A later host runs this, whatever the files have become.
+    pub snapshot: BTreeMap<PathBuf, String>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Module {
+    pub path: PathBuf,
+    pub export: Option<String>,
+    pub construct: Option<Value>,
+    pub slug: Option<Slug>,
+}
+
+#[derive(Deserialize)]
+pub struct Loaded {
+    pub tools: Vec<Described>,
+    pub problems: Vec<Fault>,
+    /// The files whose change, or coming, calls for a new load.
+    pub files: Vec<PathBuf>,
+    pub snapshot: BTreeMap<PathBuf, String>,
+}
+
+#[derive(Deserialize)]
+pub struct Described {
+    pub name: String,
+    pub description: Option<String>,
+    pub input_schema: Value,
+    /// The service whose connection it needs.
+    pub connection: Option<String>,
+    pub file: PathBuf,
+    pub line: Option<usize>,
+}
+
+#[derive(Deserialize)]
+pub struct Fault {
+    pub file: PathBuf,
+    pub line: Option<usize>,
+    pub message: String,
+}
+
+#[derive(Deserialize)]
+pub struct Failed {
+    kind: String,
+    message: String,
+    data: Option<Json>,
+    /// In seconds.
+    retry_after: Option<f64>,
+}
+
+/// A line from a host.
+pub struct Said<'a> {
+    pub kind: &'a [u8],
+    pub id: u64,
+    pub value: &'a [u8],
+}
+
+impl Load {
+    pub fn write(&self, line: &mut Vec<u8>) {
+        line.extend_from_slice(b"load\t0\t");
+        serde_json::to_writer(line, self).expect("paths came from text");
+    }
+
+    /// All that decides what the tools do, the same wherever the toolkit's folder is.
+    pub fn identity(&self, dir: &Path) -> String {
+        let modules = self.modules.iter().map(|it| (it.path.strip_prefix(dir).ok(), &it.export, &it.construct));
+        let mut code: Vec<_> = self.snapshot.values().collect();
+        code.sort();
+        Json::of(&(modules.collect::<Vec<_>>(), code)).to_string()
+    }
+}
+
+pub fn write_call(line: &mut Vec<u8>, id: u64, name: &Json, context: &Context, arguments: &Json) {
+    write!(line, "call\t{id}\t{name}\t").expect("memory takes any write");
+    serde_json::to_writer(&mut *line, &CallContext::of(context)).expect("a context is JSON");
+    line.push(b'\t');
+    line.extend_from_slice(arguments.as_str().as_bytes());
+}
+
+pub fn write_cancel(line: &mut Vec<u8>, id: u64) {
+    write!(line, "cancel\t{id}").expect("memory takes any write");
+}
+
+impl<'a> Said<'a> {
+    pub fn parse(line: &'a [u8]) -> Option<Self> {
+        let mut fields = line.splitn(3, |byte| *byte == b'\t');
+        Some(Self {
+            kind: fields.next()?,
+            id: str::from_utf8(fields.next()?).ok()?.parse().ok()?,
+            value: fields.next()?,
+        })
+    }
+}
+
+impl From<Failed> for Failure {
+    fn from(failed: Failed) -> Self {
+        const LONGEST_WAIT: f64 = 3600.0;
+        let kind = match &*failed.kind {
+            "rejected" => FailureKind::Rejected,
+            "transient" => FailureKind::Transient,
+            "throttled" => FailureKind::Throttled,
+            "not_connected" => FailureKind::NotConnected,
+            _ => FailureKind::Failed,
+        };
+        let wait = failed.retry_after.and_then(|wait| Duration::try_from_secs_f64(wait.min(LONGEST_WAIT)).ok());
+        Self { kind, message: failed.message, data: failed.data, retry_after: wait }
+    }
+}

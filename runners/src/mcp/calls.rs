@@ -1,0 +1,122 @@
+//! Carries tool calls past rmcp's types, which would round long numbers and refuse content of a new kind.
+//!
+//! Both transports show each message to [`Calls`] as text. That also keeps progress in order, and ahead of the result.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock, Weak},
+};
+
+use parking_lot::Mutex;
+use rmcp::model::{ClientJsonRpcMessage, GetExtensions, GetMeta, ProgressToken, RequestId};
+use serde::Deserialize;
+use serde_json::{
+    json,
+    value::{RawValue, to_raw_value},
+};
+use toolfleet_protocol::{Failure, Json, Progress};
+use toolfleet_worker::Run;
+
+use crate::payload;
+
+/// Travels in the extensions of its request.
+pub struct Call {
+    pub arguments: Json,
+    pub run: Run,
+    /// Set once the request may have left. Over stdio it is the place in the server's input.
+    pub sent_at: OnceLock<u64>,
+    /// The result as the server wrote it, or what the transport knows of a failure.
+    pub outcome: Mutex<Option<Result<String, Failure>>>,
+}
+
+#[derive(Default)]
+pub struct Calls(Mutex<Pending>);
+
+#[derive(Default)]
+struct Pending {
+    by_id: HashMap<RequestId, Weak<Call>>,
+    by_token: HashMap<ProgressToken, Weak<Call>>,
+}
+
+#[derive(Deserialize)]
+struct Message<'a> {
+    id: Option<RequestId>,
+    method: Option<String>,
+    #[serde(borrow)]
+    params: Option<&'a RawValue>,
+    #[serde(borrow)]
+    result: Option<&'a RawValue>,
+}
+
+impl Call {
+    pub fn of(message: &ClientJsonRpcMessage) -> Option<Arc<Self>> {
+        let ClientJsonRpcMessage::Request(request) = message else { return None };
+        request.request.extensions().get::<Weak<Self>>()?.upgrade()
+    }
+
+    pub fn fail(&self, failure: Failure) {
+        self.outcome.lock().get_or_insert(Err(failure));
+    }
+}
+
+impl Calls {
+    /// The text to send for `message`. `None` for a call that was given up before its turn.
+    pub fn outgoing(&self, message: &ClientJsonRpcMessage) -> Option<Vec<u8>> {
+        let text = to_raw_value(message).expect("a message is JSON");
+        let marked = match message {
+            ClientJsonRpcMessage::Request(it) => it.request.extensions().get::<Weak<Call>>().map(|call| (it, call)),
+            _ => None,
+        };
+        let Some((request, call)) = marked else { return Some(text.get().into()) };
+        let (weak, call) = (call, call.upgrade()?);
+        let mut pending = self.0.lock();
+        pending.by_id.insert(request.id.clone(), weak.clone());
+        pending.by_token.extend(request.request.get_meta().get_progress_token().map(|token| (token, weak.clone())));
+        drop(pending);
+
+        let mut fields = payload::fields(&text)?;
+        let mut params = payload::fields(fields.get("params")?)?;
+        params.insert("arguments".into(), call.arguments.as_raw());
+        let params = to_raw_value(&params).ok()?;
+        fields.insert("params".into(), &params);
+        serde_json::to_vec(&fields).ok()
+    }
+
+    /// Takes a call's progress or result out of a message. Gives the text that rmcp should get instead, if it differs.
+    pub async fn incoming(&self, text: &[u8]) -> Option<String> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Addressed {
+            progress_token: ProgressToken,
+        }
+        match serde_json::from_slice(text).ok()? {
+            Message { id: Some(id), result: Some(result), .. } => {
+                let call = self.0.lock().by_id.get(&id)?.upgrade()?;
+                *call.outcome.lock() = Some(Ok(result.get().into()));
+                Some(json!({ "jsonrpc": "2.0", "id": id, "result": { "content": [] } }).to_string())
+            }
+            Message { method: Some(method), params: Some(params), .. } if method == "notifications/progress" => {
+                let token = serde_json::from_str::<Addressed>(params.get()).ok()?.progress_token;
+                let run = self.0.lock().by_token.get(&token)?.upgrade()?.run.clone();
+                let progress = serde_json::from_str::<Progress>(params.get()).ok()?;
+                // Past the limit of its output, the call fails when it ends.
+                tokio::select! {
+                    biased;
+                    _ = run.progress(progress) => None,
+                    () = run.cancelled() => None,
+                }
+            }
+            _ => None,
+        }
+    }
+
+    pub fn forget(&self, id: &RequestId, token: &ProgressToken) {
+        let mut pending = self.0.lock();
+        pending.by_id.remove(id);
+        pending.by_token.remove(token);
+    }
+
+    pub fn running(&self) -> Vec<Arc<Call>> {
+        self.0.lock().by_id.values().filter_map(Weak::upgrade).collect()
+    }
+}

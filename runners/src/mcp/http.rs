@@ -1,0 +1,185 @@
+//! The Streamable HTTP transport. rmcp runs the protocol; a tool call's own request is made here, to class its failure.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream::BoxStream};
+use reqwest::{
+    Response, StatusCode,
+    header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
+};
+use rmcp::{
+    model::ClientJsonRpcMessage,
+    transport::{
+        StreamableHttpClientTransport,
+        common::{client_side_sse::ExponentialBackoff, http_header::HEADER_SESSION_ID},
+        streamable_http_client::{
+            SseError, StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError,
+            StreamableHttpPostResponse as Posted,
+        },
+    },
+};
+use sse_stream::{Sse, SseStream};
+use toolfleet_protocol::{Failure, FailureKind};
+use url::Url;
+
+use super::calls::{Call, Calls};
+use crate::{http, resident::MESSAGE_BYTES};
+
+/// The worker's slots and the tool's limits bound the calls; this only has to stay out of their way.
+const MOST_REQUESTS: usize = 1 << 16;
+/// A broken stream is resumed this often, so that a server's death shows within a second.
+const RESUMPTIONS: usize = 2;
+const FIRST_RESUMPTION: Duration = Duration::from_millis(100);
+
+pub type Error = StreamableHttpError<reqwest::Error>;
+type Headers = HashMap<HeaderName, HeaderValue>;
+type Events = BoxStream<'static, Result<Sse, SseError>>;
+
+#[derive(Clone)]
+pub struct Client {
+    plain: reqwest::Client,
+    calls: Arc<Calls>,
+}
+
+pub fn transport(
+    url: &Url,
+    headers: &HeaderMap,
+    calls: Arc<Calls>,
+) -> Result<StreamableHttpClientTransport<Client>, Failure> {
+    let mut resumption = ExponentialBackoff::default();
+    (resumption.max_times, resumption.base_duration) = (Some(RESUMPTIONS), FIRST_RESUMPTION);
+    let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
+    // The protocol sets these itself.
+    let headers = headers.iter().filter(|(name, _)| ![ACCEPT, CONTENT_TYPE].contains(name));
+    config.custom_headers = headers.map(|(name, value)| (name.clone(), value.clone())).collect();
+    config.retry_config = Arc::new(resumption);
+    config.max_concurrent_requests = MOST_REQUESTS;
+    config.max_sse_event_size = MESSAGE_BYTES;
+    Ok(StreamableHttpClientTransport::with_client(Client { plain: http::client(url)?.clone(), calls }, config))
+}
+
+impl Client {
+    async fn post_call(
+        &self,
+        call: &Arc<Call>,
+        request: reqwest::RequestBuilder,
+        has_session: bool,
+    ) -> Result<Option<Posted>, Failure> {
+        let _ = call.sent_at.set(0);
+        let mut response = request.send().await.map_err(|error| match error.url().cloned() {
+            Some(url) => http::unanswered(&url, &error),
+            None => Failure::new(FailureKind::Lost, http::root_cause(&error)),
+        })?;
+        // The specification has 404 for a session that the server has forgotten, but many answer 400.
+        if has_session && matches!(response.status(), StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST) {
+            return Ok(None);
+        } else if !response.status().is_success() {
+            let failure = http::refusal(&mut response).await;
+            failure.retry_after.inspect(|wait| call.run.pause_upstream(*wait));
+            return Err(failure);
+        }
+        let media_type = response.headers().get(CONTENT_TYPE).map(|value| value.as_bytes().to_ascii_lowercase());
+        if media_type.is_some_and(|name| name.starts_with(b"text/event-stream")) {
+            return Ok(Some(Posted::Sse(self.observed(events(call, response)), None)));
+        }
+        let mut body = Vec::new();
+        while let Some(piece) = response.chunk().await.map_err(broke_off)? {
+            if body.len() + piece.len() > MESSAGE_BYTES {
+                return Err(Failure::too_large());
+            }
+            body.extend_from_slice(&piece);
+        }
+        let body = self.calls.incoming(&body).await.map_or(body, String::into_bytes);
+        let message = serde_json::from_slice(&body).map_err(|_| Failure::failed("the answer is not an MCP message"))?;
+        Ok(Some(Posted::Json(message, None)))
+    }
+
+    fn observed(&self, events: Events) -> Events {
+        let calls = self.calls.clone();
+        let observe = move |mut event: Result<Sse, SseError>| {
+            let calls = calls.clone();
+            async move {
+                if let Ok(Sse { data: Some(data), .. }) = &mut event
+                    && let Some(instead) = calls.incoming(data.as_bytes()).await
+                {
+                    *data = instead;
+                }
+                event
+            }
+        };
+        events.then(observe).boxed()
+    }
+}
+
+fn events(call: &Arc<Call>, response: Response) -> Events {
+    let (call, mut size) = (Arc::downgrade(call), 0);
+    let pieces = response.bytes_stream().take_while(move |piece| {
+        size += piece.as_ref().map_or(0, |piece| piece.len());
+        if let Some(call) = call.upgrade().filter(|_| size > MESSAGE_BYTES) {
+            call.fail(Failure::too_large());
+        }
+        std::future::ready(size <= MESSAGE_BYTES)
+    });
+    SseStream::from_bytes_stream(pieces).boxed()
+}
+
+fn broke_off(error: reqwest::Error) -> Failure {
+    Failure::new(FailureKind::Lost, format!("the MCP server's answer broke off: {}", http::root_cause(&error)))
+}
+
+impl StreamableHttpClient for Client {
+    type Error = reqwest::Error;
+
+    async fn post_message(
+        &self,
+        uri: Arc<str>,
+        message: ClientJsonRpcMessage,
+        session: Option<Arc<str>>,
+        token: Option<String>,
+        headers: Headers,
+    ) -> Result<Posted, Error> {
+        let given_up = || Error::UnexpectedServerResponse("the call has ended".into());
+        let call = Call::of(&message);
+        let body = self.calls.outgoing(&message).ok_or_else(given_up)?;
+        let Some(call) = call else { return self.plain.post_message(uri, message, session, token, headers).await };
+        let mut request = self.plain.post(&*uri).headers(headers.into_iter().collect()).body(body);
+        request =
+            request.header(ACCEPT, "application/json, text/event-stream").header(CONTENT_TYPE, "application/json");
+        if let Some(session) = &session {
+            request = request.header(HEADER_SESSION_ID, &**session);
+        }
+        if let Some(trace) = &call.run.context().trace {
+            request = request.header("traceparent", &trace.traceparent);
+        }
+        match self.post_call(&call, request, session.is_some()).await {
+            Ok(posted) => posted.ok_or(Error::SessionExpired),
+            Err(failure) => {
+                call.fail(failure);
+                Err(given_up())
+            }
+        }
+    }
+
+    async fn get_stream(
+        &self,
+        uri: Arc<str>,
+        session: Option<Arc<str>>,
+        last_event: Option<String>,
+        token: Option<String>,
+        headers: Headers,
+    ) -> Result<Events, Error> {
+        let events =
+            self.plain.get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, MESSAGE_BYTES);
+        Ok(self.observed(events.await?))
+    }
+
+    async fn delete_session(
+        &self,
+        uri: Arc<str>,
+        session: Arc<str>,
+        token: Option<String>,
+        headers: Headers,
+    ) -> Result<(), Error> {
+        self.plain.delete_session(uri, session, token, headers).await
+    }
+}

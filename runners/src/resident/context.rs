@@ -1,0 +1,54 @@
+//! A call's context, as JSON for code in another process.
+
+use serde::Serialize;
+use toolfleet_protocol::{Json, Timestamp};
+use toolfleet_worker::Context;
+
+/// The names are those of `call` in templates.
+#[derive(Serialize)]
+pub struct CallContext<'a> {
+    id: &'a str,
+    idempotency_key: &'a str,
+    attempt: u32,
+    deadline: Timestamp,
+    tenant: &'a str,
+    agent: &'a str,
+    agent_name: &'a str,
+    agent_avatar: Option<&'a str>,
+    user_id: Option<&'a str>,
+    session_id: Option<&'a str>,
+    options: &'a Json,
+    connection: Option<Connection<'a>>,
+    traceparent: Option<&'a str>,
+    tracestate: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct Connection<'a> {
+    token: &'a str,
+}
+
+impl<'a> CallContext<'a> {
+    pub fn of(context: &'a Context) -> Self {
+        Self {
+            id: context.call_id.as_str(),
+            idempotency_key: &context.idempotency_key,
+            attempt: context.attempt,
+            deadline: context.deadline,
+            tenant: &context.tenant,
+            agent: &context.agent.name,
+            agent_name: context.agent.display_name.as_deref().unwrap_or(&context.agent.name),
+            agent_avatar: context.agent.avatar.as_deref(),
+            user_id: context.user_id.as_deref(),
+            session_id: context.session_id.as_deref(),
+            options: &context.options,
+            connection: context.connection.as_ref().map(|connection| Connection { token: connection.token.expose() }),
+            traceparent: context.trace.as_ref().map(|trace| &*trace.traceparent),
+            tracestate: context.trace.as_ref().and_then(|trace| trace.tracestate.as_deref()),
+        }
+    }
+
+    pub fn without_connection(self) -> Self {
+        Self { connection: None, ..self }
+    }
+}

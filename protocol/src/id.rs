@@ -1,6 +1,6 @@
 //! A call's id, which also says where its log is kept and which gateway waits for it.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
@@ -33,11 +33,6 @@ impl Class {
 
     pub fn from_letter(letter: char) -> Option<Self> {
         Self::ALL.into_iter().find(|class| class.letter() == letter)
-    }
-
-    /// How long a finished call stays readable, room allowing.
-    pub fn kept_for(self) -> Duration {
-        Duration::from_secs(if self == Self::Quick { 3600 } else { 24 * 3600 })
     }
 }
 

@@ -4,14 +4,14 @@ use std::{
     collections::{HashMap, hash_map},
     sync::{
         Arc, OnceLock,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
 };
 
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::MissedTickBehavior};
-use toolfleet_bus::{Delivery, Error, Head};
+use toolfleet_bus::{Delivery, Error, Head, Record};
 use toolfleet_protocol::{CallId, lifecycle::Interruption};
 
 use crate::worker::Core;
@@ -30,6 +30,8 @@ pub struct Hold {
     pub delivery: Delivery,
     /// Whether the log says that this worker is running the call.
     pub claimed: AtomicBool,
+    /// The sequence of this worker's last append.
+    pub position: AtomicU64,
     stop: OnceLock<Stop>,
     stopped: Notify,
 }
@@ -63,7 +65,8 @@ impl Held {
     pub fn insert(&self, delivery: Delivery) -> Option<Arc<Hold>> {
         let mut held = self.0.lock();
         let hash_map::Entry::Vacant(place) = held.entry(delivery.entry.envelope.id) else { return None };
-        let hold = Hold { delivery, claimed: false.into(), stop: OnceLock::new(), stopped: Notify::new() };
+        let hold =
+            Hold { delivery, claimed: false.into(), position: 0.into(), stop: OnceLock::new(), stopped: Notify::new() };
         Some(place.insert(Arc::new(hold)).clone())
     }
 
@@ -116,8 +119,12 @@ impl Held {
 }
 
 async fn verify_claim(core: &Core, hold: Arc<Hold>) {
+    // A leader that has been replaced may answer with a record from before our claim.
+    let is_anothers = |record: &Record| {
+        record.sequence > hold.position.load(Relaxed) && record.state.worker.as_ref() != Some(&core.id)
+    };
     match core.bus.head(&hold.delivery.entry.envelope).await {
-        Ok(Head::Record(record)) if record.state.worker.as_ref() != Some(&core.id) => hold.stop(Stop::Fenced),
+        Ok(Head::Record(record)) if is_anothers(&record) => hold.stop(Stop::Fenced),
         Err(Error::Gone) => hold.stop(Stop::Fenced),
         _ => {}
     }

@@ -104,9 +104,8 @@ impl Lanes {
 
 impl Intake {
     async fn serve(self: &Arc<Self>, core: &Arc<Core>) -> Result<()> {
-        core.bus.set_lease(&self.lane, core.settings.lease).await?;
         let mut pull = core.bus.pull_from(&self.lane).await?;
-        let mut wanted = 2;
+        let (mut wanted, mut lease_set_on) = (2, None);
         loop {
             let turn = async {
                 if wanted == 0 {
@@ -119,6 +118,11 @@ impl Intake {
             let Some(slots) = core.draining.run_until_cancelled(turn).await.flatten() else { return Ok(()) };
             if core.roster.get(&self.lane.tool).is_none() {
                 return Ok(());
+            }
+            // A lane that NATS lost in a restart comes back with the default lease.
+            if lease_set_on != core.bus.connected_since() {
+                lease_set_on = core.bus.connected_since();
+                core.bus.set_lease(&self.lane, core.settings.lease).await?;
             }
             // This pull answers every ring so far.
             self.rung.notified().now_or_never();

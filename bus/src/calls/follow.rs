@@ -4,7 +4,11 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use toolfleet_protocol::{Envelope, Timestamp};
 
-use super::{CallSubjects, Head, Live, Record, live::Listener, log::CALLER_PATIENCE};
+use super::{
+    CallSubjects, Head, Live, Record,
+    live::Listener,
+    log::{CALLER_PATIENCE, persist},
+};
 use crate::{Bus, Error, Result};
 
 /// After this much silence the log is read, in case a live record was lost. The wait doubles up to the longest.
@@ -77,7 +81,19 @@ impl Follower {
     /// The record stored at `sequence`, for resuming in the middle of one.
     pub async fn at(&self, sequence: u64) -> Result<Option<Record>> {
         let subjects = CallSubjects::of(&self.envelope);
-        let stored = self.bus.first(&subjects.stream(), &subjects.log(), sequence).await?;
+        let (stream, log) = (subjects.stream(), subjects.log());
+        let read = async || match self.bus.first(&stream, &log, sequence).await? {
+            None if self
+                .bus
+                .last_since(&stream, &log, sequence)
+                .await?
+                .is_some_and(|last| last.sequence >= sequence) =>
+            {
+                Err(Error::unavailable("a stream has a new leader"))
+            }
+            stored => Ok(stored),
+        };
+        let stored = persist(Some(CALLER_PATIENCE), read).await?;
         stored.filter(|stored| stored.sequence == sequence).as_ref().map(Record::read).transpose()
     }
 
@@ -102,13 +118,13 @@ impl Follower {
         let subjects = CallSubjects::of(&self.envelope);
         let (stream, log) = (subjects.stream(), subjects.log());
         let page = match self.bus.page(&stream, &log, position + 1, 256).await {
-            // The replica that answered lags, or the call is gone.
-            Ok(page) if page.is_empty() => {
-                self.bus.first(&stream, &log, position + 1).await.and_then(|next| Ok(vec![next.ok_or(Error::Gone)?]))
-            }
+            // The replica that answered may lag.
+            Ok(page) if page.is_empty() => self.bus.first(&stream, &log, position + 1).await.map(Vec::from_iter),
             page => page,
         };
         match page {
+            // So may a leader that has been replaced. Whether the call is gone, only its head tells for sure.
+            Ok(page) if page.is_empty() => (self.newest, self.silence) = (position, Duration::ZERO),
             Ok(page) => self.ahead = page.iter().map(Record::read).collect::<Result<_>>()?,
             Err(error) => self.wait_out(error).await?,
         }

@@ -2,11 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use futures::{Stream, TryStreamExt, future::try_join_all, stream};
+use futures::{
+    Stream, TryStreamExt,
+    future::{self, try_join_all},
+    stream,
+};
 use toolfleet_protocol::{Envelope, Slug, Tenant, Timestamp};
 
 use super::{Entry, Lane, Shard};
-use crate::{Bus, Error, LaneLoad, Result};
+use crate::{Bus, Error, LaneLoad, Result, nats::Stored};
 
 /// The most entries that one step back may bring.
 const WINDOW_ENTRIES: usize = 256;
@@ -82,14 +86,23 @@ impl Bus {
         filter: String,
         from: u64,
     ) -> impl Stream<Item = Result<Entry>> + use<> {
+        self.messages_from(shard, filter, from)
+            .and_then(|stored| future::ready(Entry::read(stored.sequence, &stored.payload)))
+    }
+
+    pub(crate) fn messages_from(
+        &self,
+        shard: Shard,
+        filter: String,
+        from: u64,
+    ) -> impl Stream<Item = Result<Stored>> + use<> {
         let bus = self.clone();
         let pages = stream::try_unfold(from, move |from| {
             let (bus, filter) = (bus.clone(), filter.clone());
             async move {
                 let page = bus.page(&shard.stream(), &filter, from, WINDOW_ENTRIES).await?;
                 let next = page.last().map(|last| last.sequence + 1);
-                let entries = page.into_iter().map(|stored| Entry::read(stored.sequence, &stored.payload));
-                Ok::<_, Error>(next.map(|next| (stream::iter(entries), next)))
+                Ok::<_, Error>(next.map(|next| (stream::iter(page.into_iter().map(Ok)), next)))
             }
         });
         pages.try_flatten()

@@ -99,7 +99,7 @@ impl Bus {
             let (stream, prefix) = blob_stream(envelope.id.class());
             BlobHome { stream, subject: format!("{prefix}.{}.{}", envelope.tenant, envelope.id), ttl: None }
         };
-        self.stow(json, home).await
+        self.stow(json, home).await.inspect_err(|error| self.note_if_full(envelope, error))
     }
 
     /// Queues a call and gives its entry's sequence, or [`Error::Conflict`] if its id is taken.
@@ -150,17 +150,11 @@ impl Bus {
                 Some(group) => group.store(write.clone()).await,
                 None => self.store(&write).await,
             };
-            if unconfirmed && result == Err(Error::Conflict) {
-                // The write that came first may be our own earlier try.
-                result = Box::pin(self.first(&subjects.stream(), &subjects.everything(), after + 1)).await.and_then(
-                    |next| {
-                        next.filter(|next| next.payload == write.payload)
-                            .map(|next| next.sequence)
-                            .ok_or(Error::Conflict)
-                    },
-                );
+            if result == Err(Error::Conflict) && (unconfirmed || self.is_in_cluster()) {
+                result = Box::pin(self.look_into_conflict(&subjects, after, &write)).await;
             }
             let Err(error) = &result else { return result };
+            self.note_if_full(envelope, error);
             unconfirmed |= *error == Error::Unconfirmed;
             let refuse_now = patience.is_some() && matches!(error, Error::Full(_));
             if !error.may_pass() {
@@ -171,6 +165,23 @@ impl Bus {
         }
     }
 
+    /// What came first may be our own earlier try, or exist only for a leader that has been replaced.
+    async fn look_into_conflict(&self, subjects: &CallSubjects<'_>, after: u64, write: &Write) -> Result<u64> {
+        // A claim that has been overtaken since must not start its tool, whereas an entry stands whatever follows.
+        let among = if after == 0 { subjects.entry() } else { subjects.everything() };
+        match self.last_since(&subjects.stream(), &among, after).await? {
+            Some(last) if last.payload == write.payload => Ok(last.sequence),
+            Some(last) if last.sequence == after => Err(Error::unavailable("a stream has a new leader")),
+            _ => Err(Error::Conflict),
+        }
+    }
+
+    fn note_if_full(&self, envelope: &Envelope, error: &Error) {
+        if matches!(error, Error::Full(_)) {
+            self.last_full.lock().insert(envelope.id.class(), Instant::now());
+        }
+    }
+
     /// Finds a call by its id, in one tenant or in any.
     pub async fn entry(&self, id: CallId, tenant: Option<&Tenant>) -> Result<Option<Entry>> {
         if !Shard::of(id).exists() {
@@ -178,7 +189,7 @@ impl Bus {
         }
         let subjects = CallSubjects::matching(id, tenant.map(|tenant| &**tenant));
         let (stream, subject) = (subjects.stream(), subjects.entry());
-        let stored = persist(Some(CALLER_PATIENCE), || self.last(&stream, &subject)).await?;
+        let stored = persist(Some(CALLER_PATIENCE), || self.last_since(&stream, &subject, 0)).await?;
         stored.map(|stored| Entry::read(stored.sequence, &stored.payload)).transpose()
     }
 
@@ -186,7 +197,8 @@ impl Bus {
     pub async fn head(&self, envelope: &Envelope) -> Result<Head> {
         let subjects = CallSubjects::of(envelope);
         let (stream, everything) = (subjects.stream(), subjects.everything());
-        let stored = persist(Some(CALLER_PATIENCE), || self.last(&stream, &everything)).await?.ok_or(Error::Gone)?;
+        let stored =
+            persist(Some(CALLER_PATIENCE), || self.last_since(&stream, &everything, 0)).await?.ok_or(Error::Gone)?;
         if stored.subject.ends_with(".log") {
             return Record::read(&stored).map(Head::Record);
         }

@@ -52,10 +52,15 @@ impl Shard {
         format!("{}.{}.{}.*.*.call", self.subject_prefix(), tool.unwrap_or("*"), tenant.unwrap_or("*"))
     }
 
+    /// Matches the records of all calls.
+    pub(crate) fn logs(self) -> String {
+        format!("{}.*.*.*.*.log", self.subject_prefix())
+    }
+
     /// Makes NATS pass each stored record on to whoever listens for its call.
     pub(crate) fn republish(self) -> Value {
         let shard = CallId::prefix(self.class, self.index);
-        json!({ "src": format!("tf.{shard}.*.*.*.*.log"), "dest": format!("tf.live.$3.{shard}.$4") })
+        json!({ "src": self.logs(), "dest": format!("tf.live.$3.{shard}.$4") })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Requests to JetStream, with errors that tell "not done" from "perhaps done".
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use async_nats::{HeaderMap, Request, RequestErrorKind, Subject, header};
 use bytes::Bytes;
@@ -97,7 +97,7 @@ impl Bus {
     /// Calls `$JS.API.<operation>`.
     pub(crate) async fn api<T: DeserializeOwned>(&self, operation: String, body: &Value) -> Result<T> {
         let reply = self.request(format!("$JS.API.{operation}").into(), None, body.to_string().into()).await?;
-        self.sequence_or_error(&reply)?;
+        sequence_or_error(&reply)?;
         Ok(serde_json::from_slice(&reply)?)
     }
 
@@ -107,7 +107,7 @@ impl Bus {
     }
 
     pub(crate) async fn store_with(&self, write: &Write, headers: HeaderMap) -> Result<u64> {
-        self.sequence_or_error(&self.request(write.subject.clone(), Some(headers), write.payload.clone()).await?)
+        sequence_or_error(&self.request(write.subject.clone(), Some(headers), write.payload.clone()).await?)
     }
 
     /// Removes the messages that match `filter` (unset, all) and come before sequence `below` (unset, all).
@@ -119,22 +119,21 @@ impl Bus {
         let body = json!({ "filter": filter.unwrap_or_default(), "seq": below.unwrap_or(0) });
         self.api::<Value>(format!("STREAM.PURGE.{stream}"), &body).await.map(drop)
     }
+}
 
-    fn sequence_or_error(&self, reply: &[u8]) -> Result<u64> {
-        let Reply { error, seq } = serde_json::from_slice(reply)?;
-        let Some(Refusal { err_code, description }) = error else { return Ok(seq) };
-        Err(match err_code {
-            // A wrong last sequence, and a name in use.
-            10071 | 10058 | 10148 => Error::Conflict,
-            // No such message, and no such consumer.
-            10037 | 10014 => Error::Gone,
-            // The limits of the server, the account or the stream.
-            10002 | 10023 | 10028 | 10047 | 10077 => {
-                *self.last_full.lock() = Some(Instant::now());
-                Error::Full(description)
-            }
-            // That includes 10164, which only says that another write to the subject is still in flight.
-            _ => Error::Unavailable(description),
-        })
-    }
+fn sequence_or_error(reply: &[u8]) -> Result<u64> {
+    let Reply { error, seq } = serde_json::from_slice(reply)?;
+    let Some(Refusal { err_code, description }) = error else { return Ok(seq) };
+    Err(match err_code {
+        // A wrong last sequence, and a name in use.
+        10071 | 10058 | 10148 => Error::Conflict,
+        // No such message, and no such consumer.
+        10037 | 10014 => Error::Gone,
+        // The limits of the server, the account or the stream.
+        10002 | 10023 | 10028 | 10047 | 10077 | 10122 => Error::Full(description),
+        // No servers of a cluster can take a new stream.
+        10005 if description.contains("insufficient storage") => Error::Full(description),
+        // That includes 10164, which only says that another write to the subject is still in flight.
+        _ => Error::Unavailable(description),
+    })
 }

@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use toolfleet_protocol::Timestamp;
 
 use super::Write;
-use crate::{Bus, Error, Result};
+use crate::{
+    Bus, Error, Result,
+    calls::{CALLER_PATIENCE, persist},
+};
 
 const INLINE_BYTES: usize = 128 * 1024;
 const PART_BYTES: usize = 512 * 1024;
@@ -97,11 +100,14 @@ impl Bus {
     pub async fn load(&self, body: &Body) -> Result<Bytes> {
         match body.0.strip_prefix(BLOB_MARK) {
             None => Ok(body.0.clone()),
-            Some(blob) => Box::pin(self.load_blob(serde_json::from_slice(blob)?)).await,
+            Some(blob) => {
+                let blob = serde_json::from_slice(blob)?;
+                Box::pin(persist(Some(CALLER_PATIENCE), || self.load_blob(&blob))).await
+            }
         }
     }
 
-    async fn load_blob(&self, blob: Blob) -> Result<Bytes> {
+    async fn load_blob(&self, blob: &Blob) -> Result<Bytes> {
         let mut bytes = BytesMut::with_capacity(blob.bytes);
         let (filter, mut from, mut index) = (format!("{}.*", blob.subject), blob.first_sequence, 0);
         while bytes.len() < blob.bytes {
@@ -109,7 +115,7 @@ impl Bus {
             let expected = |index: usize| format!("{}.{index}", blob.subject);
             if parts.first().is_none_or(|part| part.subject != expected(index)) {
                 // The replica lags, or the parts were stored out of order: the leader knows.
-                parts = vec![self.last(&blob.stream, &expected(index)).await?.ok_or(Error::Gone)?];
+                parts = vec![self.last_since(&blob.stream, &expected(index), 0).await?.ok_or(Error::Gone)?];
             }
             for part in parts {
                 if part.subject != expected(index) {

@@ -13,6 +13,7 @@ use async_nats::{ConnectErrorKind, ConnectOptions, Event, ServerAddr};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use toolfleet_protocol::Class;
 
 use super::{api::PATIENCE, group_commit::GroupCommit};
 use crate::{Error, Result, Shard, upkeep::Surveyor};
@@ -30,6 +31,8 @@ pub struct Settings {
     pub tls_identity: Option<(PathBuf, PathBuf)>,
     /// Copies of each stream that this process creates. Unset: 3 in a cluster, and else 1.
     pub replicas: Option<usize>,
+    /// Where the server keeps its store, if that is on this machine. Calls are then refused before that disk is full.
+    pub store_folder: Option<PathBuf>,
 }
 
 /// A handle on the fleet's NATS. Clones share one connection.
@@ -44,10 +47,11 @@ pub struct Shared {
     pub(crate) client: async_nats::Client,
     pub(crate) jetstream: async_nats::jetstream::Context,
     pub(crate) replicas: Option<usize>,
+    pub(crate) store_folder: Option<PathBuf>,
     pub(crate) group_commits: HashMap<Shard, GroupCommit>,
     pub(crate) surveyor: Surveyor,
-    /// When NATS last refused a write for lack of room.
-    pub(crate) last_full: Mutex<Option<Instant>>,
+    /// When NATS last refused a write for a call of each class, for lack of room.
+    pub(crate) last_full: Mutex<HashMap<Class, Instant>>,
     link: watch::Receiver<Option<Instant>>,
     closed: CancellationToken,
 }
@@ -79,6 +83,7 @@ impl Bus {
             jetstream: async_nats::jetstream::new(client.clone()),
             client,
             replicas: settings.replicas,
+            store_folder: settings.store_folder.clone(),
             group_commits: commits,
             surveyor: Surveyor::default(),
             last_full: Mutex::default(),
@@ -111,6 +116,17 @@ impl Bus {
 
     pub fn connected_since(&self) -> Option<Instant> {
         *self.link.borrow()
+    }
+
+    pub(crate) fn is_in_cluster(&self) -> bool {
+        self.client.server_info().cluster.is_some()
+    }
+
+    /// Tries another server of the cluster, for ours may be well but cut off from the rest.
+    pub(crate) async fn change_server(&self) {
+        if self.is_in_cluster() {
+            let _ = self.client.force_reconnect().await;
+        }
     }
 
     /// Waits until the server has all that was sent, so that the process may exit.

@@ -11,4 +11,4 @@ pub(crate) use api::{Stored, Write};
 pub use blob::Body;
 pub(crate) use blob::{BlobHome, frame, unframe};
 pub use connection::{Bus, Settings};
-pub(crate) use streams::blob_stream;
+pub(crate) use streams::{StreamConfig, blob_stream};

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use async_nats::{StatusCode, Subject, header};
 use base64::prelude::*;
+use bytes::Bytes;
 use futures::StreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::api::{PATIENCE, Stored};
+use super::api::{PATIENCE, Stored, Write};
 use crate::{Bus, Error, Result};
 
 /// How much one page of a scan brings at most, beyond its first message.
@@ -18,6 +19,28 @@ impl Bus {
     /// The last message that matches `filter`, from the stream's leader.
     pub(crate) async fn last(&self, stream: &str, filter: &str) -> Result<Option<Stored>> {
         self.ask_leader(stream, json!({ "last_by_subj": filter })).await
+    }
+
+    /// As [`Bus::last`], but an answer that is older than sequence `known`, or none at all, is surely right.
+    ///
+    /// A leader that was paused or cut off goes on answering for some seconds after it has been replaced. It cannot
+    /// get a write confirmed, though, so a probe that is conditional on its answer puts that to the test.
+    pub(crate) async fn last_since(&self, stream: &str, filter: &str, known: u64) -> Result<Option<Stored>> {
+        let last = self.last(stream, filter).await?;
+        let sequence = last.as_ref().map_or(0, |last| last.sequence);
+        if sequence >= known.max(1) || !self.is_in_cluster() {
+            return Ok(last);
+        }
+        let subject = filter.split('.').take(2).chain(["probe"]).collect::<Vec<_>>().join(".");
+        let probe = Write { after: Some(sequence), among: Some(filter.into()), ..Write::new(subject, Bytes::new()) };
+        let mut headers = probe.headers();
+        headers.insert("Nats-Rollup", "sub");
+        match self.store_with(&probe, headers).await {
+            // Behind the probe, a write that was still in flight has landed too.
+            Ok(_) | Err(Error::Full(_)) => self.last(stream, filter).await,
+            Err(Error::Conflict) => Err(Error::unavailable("a stream has a new leader")),
+            Err(error) => Err(error),
+        }
     }
 
     /// The first message at or after sequence `from` that matches `filter`, from the stream's leader.

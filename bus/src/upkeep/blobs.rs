@@ -10,7 +10,7 @@ use toolfleet_protocol::{CallId, Class, Timestamp};
 use crate::{Bus, Error, Result, nats::blob_stream};
 
 /// A body is stored before the message that refers to it, so a young one without a call is no orphan.
-const ORPHAN_AGE: Duration = Duration::from_secs(60);
+const ORPHAN_AGE: Duration = Duration::from_secs(30);
 /// How often to look for orphans while there is room.
 const INTERVAL: Duration = Duration::from_secs(10);
 /// How many calls that must stay one sweep looks at.
@@ -49,7 +49,7 @@ impl BlobSweep {
                     Err(error) => return Err(error),
                 },
                 Some(_) => false,
-                None => stored_at.elapsed() > if to_remove > 0 { ORPHAN_AGE / 4 } else { ORPHAN_AGE },
+                None => stored_at.elapsed() > ORPHAN_AGE,
             };
             if unneeded {
                 // All that the call had stored by now goes with it.

@@ -1,12 +1,17 @@
 //! Watching what is stored, and keeping it within bounds.
 
+mod ageing;
 mod blobs;
+mod eviction;
+mod floors;
+mod idle_lanes;
 mod overdue;
-mod retention;
 mod room;
 mod survey;
+mod surveyor;
+mod sweeper;
 
-pub use retention::Sweeper;
 pub use room::Room;
-pub(crate) use survey::Surveyor;
 pub use survey::{LaneLoad, Survey};
+pub(crate) use surveyor::Surveyor;
+pub use sweeper::Sweeper;

@@ -1,8 +1,13 @@
 //! How much may be stored: finished calls go early when room is short, and new calls are refused when it is out.
 
+use std::time::Duration;
+
 use toolfleet_protocol::{Class, Tenant};
 
 use super::Survey;
+
+/// The disk set aside for each unfinished call, so that it can be started and ended.
+const RECORD_BYTES: u64 = 1024;
 
 /// Bounds on what calls take in NATS. Each stored call also costs the server about 1 KB of memory.
 #[derive(Debug, Clone)]
@@ -19,6 +24,10 @@ pub struct Room {
     pub keep_durable: u64,
     /// Finished quick calls that stay readable.
     pub keep_quick: u64,
+    /// How long a finished durable call stays readable, and how long its idempotency key holds.
+    pub keep_durable_for: Duration,
+    /// How long a finished quick call stays readable.
+    pub keep_quick_for: Duration,
 }
 
 impl Default for Room {
@@ -30,14 +39,26 @@ impl Default for Room {
             memory_bytes: 512 << 20,
             keep_durable: 250_000,
             keep_quick: 25_000,
+            keep_durable_for: Duration::from_secs(24 * 3600),
+            keep_quick_for: Duration::from_secs(3600),
         }
     }
 }
 
 impl Room {
+    pub fn kept_for(&self, class: Class) -> Duration {
+        if class == Class::Quick { self.keep_quick_for } else { self.keep_durable_for }
+    }
+
+    /// The bound on disk, which is at most half of what NATS can store: once that is full, no call can end.
+    pub fn disk_limit(&self, survey: &Survey) -> u64 {
+        survey.capacity.map_or(self.disk_bytes, |capacity| self.disk_bytes.min(capacity / 2))
+    }
+
     /// Names the bound that one more call would pass, given what was admitted since the survey.
     pub fn shortage(&self, survey: &Survey, class: Class, tenant: &Tenant, calls: u64, bytes: u64) -> Option<String> {
-        let size = bytesize::ByteSize;
+        let (size, disk_limit) = (bytesize::ByteSize, self.disk_limit(survey));
+        let disk = || durable_bytes(survey) + survey.blob_bytes(Class::Quick) + 2 * calls * RECORD_BYTES + bytes;
         let stored = survey.unfinished() + survey.finished(Class::Keyed);
         if survey.unfinished_of(tenant) + calls >= self.queued_per_tenant {
             Some(format!("the tenant has reached its limit of {} unfinished calls", self.queued_per_tenant))
@@ -45,10 +66,8 @@ impl Room {
             Some(format!("the fleet has reached its limit of {} unfinished calls and idempotency keys", self.calls))
         } else if class == Class::Quick && survey.log_bytes(class) + bytes >= self.memory_bytes {
             Some(format!("quick calls have filled their limit of {} of memory", size(self.memory_bytes)))
-        } else if (class != Class::Quick || survey.blob_bytes(class) > self.disk_bytes / 4)
-            && survey.disk_bytes() + bytes >= self.disk_bytes
-        {
-            Some(format!("calls have filled their limit of {} of disk", size(self.disk_bytes)))
+        } else if (class != Class::Quick || survey.blob_bytes(class) > disk_limit / 4) && disk() >= disk_limit {
+            Some(format!("calls have filled their limit of {} of disk", size(disk_limit)))
         } else {
             None
         }
@@ -67,17 +86,30 @@ impl Room {
         }
     }
 
+    /// Whether new calls of a class will soon be refused unless finished ones go.
+    pub(super) fn is_nearly_out(&self, survey: &Survey, class: Class) -> bool {
+        match class {
+            Class::Quick => survey.log_bytes(class) > self.memory_bytes / 2,
+            Class::Durable | Class::Keyed => durable_bytes(survey) > self.disk_limit(survey) / 4 * 3,
+        }
+    }
+
     /// The share of a class's large bodies that should go early, with their calls.
     pub(super) fn blob_excess(&self, survey: &Survey, class: Class) -> f64 {
         let bytes = survey.blob_bytes(class);
-        let own_share = if class == Class::Quick { self.disk_bytes / 8 } else { self.disk_bytes };
-        over(bytes, own_share).max(self.disk_excess(survey, bytes))
+        if class == Class::Quick { over(bytes, self.disk_limit(survey) / 8) } else { self.disk_excess(survey, bytes) }
     }
 
     /// Half the disk is kept free for a backlog. What takes next to none of it is not worth removing.
     fn disk_excess(&self, survey: &Survey, own_bytes: u64) -> f64 {
-        if own_bytes < survey.disk_bytes() / 16 { 0.0 } else { over(survey.disk_bytes(), self.disk_bytes / 2) }
+        let all = durable_bytes(survey);
+        if own_bytes < all / 16 { 0.0 } else { over(all, self.disk_limit(survey) / 2) }
     }
+}
+
+/// The disk that durable calls take or are sure to need. Quick calls are left out, so that they never evict one.
+fn durable_bytes(survey: &Survey) -> u64 {
+    survey.disk_bytes() - survey.blob_bytes(Class::Quick) + survey.unfinished_on_disk * RECORD_BYTES
 }
 
 /// The share to drop to get a tenth below `limit`, which spares a purge after every survey.

@@ -1,24 +1,24 @@
-//! A regular look at every stream and lane. It repairs missing streams, tells readiness, and finds forgotten work.
+//! One look at every stream and lane.
 
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use futures::future::try_join_all;
+use nix::sys::statvfs::statvfs;
 use serde::Deserialize;
 use serde_json::json;
-use tokio::sync::{Notify, watch};
 use toolfleet_protocol::{Class, Tenant};
 
-use crate::{Bus, Error, Lane, Result, Shard, nats::blob_stream};
+use crate::{
+    Bus, Error, Lane, Result, Shard,
+    nats::{StreamConfig, blob_stream},
+};
 
-const IDLE_INTERVAL: Duration = Duration::from_millis(700);
-const BUSY_INTERVAL: Duration = Duration::from_millis(250);
-/// Surveys rest this many times as long as they take, so that thousands of lanes do not keep NATS busy.
-const REST_FACTOR: u32 = 20;
-const LONGEST_REST: Duration = Duration::from_secs(2);
+/// For the indexes that NATS keeps beside its messages.
+const SPARE_DISK: u64 = 4 << 20;
 
 /// What was stored and queued at one moment.
 #[derive(Debug)]
@@ -27,6 +27,9 @@ pub struct Survey {
     pub(crate) shards: BTreeMap<Shard, ShardLoad>,
     streams: HashMap<String, StreamLoad>,
     unfinished: HashMap<Tenant, u64>,
+    pub(crate) unfinished_on_disk: u64,
+    /// How much NATS can store on disk, where that is known.
+    pub(crate) capacity: Option<u64>,
 }
 
 #[derive(Debug, Clone)]
@@ -59,6 +62,8 @@ pub struct LaneLoad {
     pub(crate) acknowledged_to: u64,
     /// All of them up to this sequence have been taken by workers.
     pub(crate) delivered_to: u64,
+    /// How often the lane has handed out a call.
+    pub(crate) deliveries: u64,
 }
 
 impl LaneLoad {
@@ -109,87 +114,21 @@ impl Survey {
         logs + self.blob_bytes(Class::Quick) + self.blob_bytes(Class::Durable)
     }
 
+    pub(super) fn has_same_streams(&self, other: &Self) -> bool {
+        self.streams == other.streams
+    }
+
     fn of_class(&self, class: Class) -> impl Iterator<Item = &ShardLoad> {
         self.shards.iter().filter(move |(shard, _)| shard.class == class).map(|(_, load)| load)
     }
 }
 
-pub struct Surveyor {
-    latest: watch::Sender<Result<Arc<Survey>>>,
-    wanted: Notify,
-}
-
-impl Default for Surveyor {
-    fn default() -> Self {
-        Self { latest: watch::Sender::new(Err(Error::unavailable("not connected yet"))), wanted: Notify::new() }
-    }
-}
-
-impl Surveyor {
-    pub async fn run(bus: Bus) {
-        let (mut link, mut previous) = (bus.link(), None::<Arc<Survey>>);
-        loop {
-            let began_at = Instant::now();
-            let survey = bus.take_survey(previous.as_deref()).await.map(Arc::new);
-            let rest = match &survey {
-                Ok(survey) if previous.as_ref().is_some_and(|previous| previous.streams == survey.streams) => {
-                    IDLE_INTERVAL
-                }
-                _ => BUSY_INTERVAL,
-            };
-            previous = survey.as_ref().ok().cloned();
-            let before = bus.surveyor.latest.send_replace(survey.clone());
-            if let Err(error) = survey
-                && before.err().is_none_or(|before| before != error)
-                && bus.connected_since().is_some()
-            {
-                tracing::warn!(%error, "NATS is not ready");
-            }
-            tokio::select! {
-                () = tokio::time::sleep(rest.max((began_at.elapsed() * REST_FACTOR).min(LONGEST_REST))) => {}
-                () = bus.surveyor.wanted.notified() => {}
-                _ = link.changed() => previous = None,
-            }
-        }
-    }
-}
-
 impl Bus {
-    /// The latest survey, or why there is none.
-    pub fn survey(&self) -> Result<Arc<Survey>> {
-        self.connected_since().ok_or_else(|| Error::unavailable("there is no connection"))?;
-        self.surveyor.latest.borrow().clone()
-    }
-
-    pub fn surveys(&self) -> watch::Receiver<Result<Arc<Survey>>> {
-        self.surveyor.latest.subscribe()
-    }
-
-    /// A survey that began after this call.
-    pub async fn fresh_survey(&self) -> Result<Arc<Survey>> {
-        let (asked_at, mut surveys) = (Instant::now(), self.surveys());
-        loop {
-            self.surveyor.wanted.notify_one();
-            surveys.changed().await.map_err(Error::unavailable)?;
-            let survey = surveys.borrow_and_update().clone()?;
-            if survey.began_at >= asked_at {
-                return Ok(survey);
-            }
-        }
-    }
-
-    /// Waits until NATS is connected and has all the streams. Fails only if it never will.
-    pub async fn ready(&self) -> Result<()> {
-        let mut surveys = self.surveys();
-        let settled = surveys.wait_for(|survey| matches!(survey, Ok(_) | Err(Error::Unsuitable(_)))).await;
-        settled.map_err(Error::unavailable)?.clone().map(drop)
-    }
-
-    async fn take_survey(&self, previous: Option<&Survey>) -> Result<Survey> {
+    pub(super) async fn take_survey(&self, previous: Option<&Survey>) -> Result<Survey> {
         self.connected_since().ok_or_else(|| Error::unavailable("there is no connection"))?;
         self.check_server()?;
         let began_at = Instant::now();
-        let streams = self.stream_loads(previous).await?;
+        let (streams, capacity) = self.stream_loads().await?;
         let shard = async |shard: Shard| {
             let stream = streams[&shard.stream()];
             let before = previous.map(|previous| &previous.shards[&shard]);
@@ -206,15 +145,22 @@ impl Bus {
             Ok::<_, Error>((shard, ShardLoad { stream, counted_to, lanes }))
         };
         let shards: BTreeMap<_, _> = try_join_all(Shard::all().map(shard)).await?.into_iter().collect();
-        let mut unfinished = HashMap::new();
+        let (mut unfinished, mut unfinished_on_disk) = (HashMap::new(), 0);
         for load in shards.values().flat_map(|shard| shard.lanes.iter()).filter(|load| load.unfinished() > 0) {
             *unfinished.entry(load.lane.tenant.clone()).or_default() += load.unfinished();
+            unfinished_on_disk += if load.lane.class == Class::Quick { 0 } else { load.unfinished() };
         }
-        Ok(Survey { began_at, shards, streams, unfinished })
+        let mut survey = Survey { began_at, shards, streams, unfinished, unfinished_on_disk, capacity };
+        if let Some(disk) = self.store_folder.as_deref().and_then(|folder| statvfs(folder).ok()) {
+            // Other programs may fill the disk too, and NATS stops a stream for good when it cannot write.
+            let free = disk.blocks_available() * disk.fragment_size();
+            survey.capacity = Some((survey.disk_bytes() + free).saturating_sub(SPARE_DISK));
+        }
+        Ok(survey)
     }
 
-    /// The state of every stream, after creating any that is missing.
-    async fn stream_loads(&self, previous: Option<&Survey>) -> Result<HashMap<String, StreamLoad>> {
+    /// The state of every stream, after creating any that is missing, and the server's capacity.
+    async fn stream_loads(&self) -> Result<(HashMap<String, StreamLoad>, Option<u64>)> {
         #[derive(Deserialize)]
         struct List {
             streams: Option<Vec<Info>>,
@@ -222,29 +168,26 @@ impl Bus {
         }
         #[derive(Deserialize)]
         struct Info {
-            config: Config,
+            config: StreamConfig,
             state: StreamLoad,
+            cluster: Option<Group>,
         }
         #[derive(Deserialize)]
-        struct Config {
-            name: String,
-            #[serde(default)]
-            metadata: HashMap<String, String>,
+        struct Group {
+            leader: Option<String>,
         }
         loop {
             let list: List = self.api("STREAM.LIST".into(), &json!({ "subject": "tf.>" })).await?;
-            if let Some(name) = list.missing.iter().flatten().next() {
+            let streams = list.streams.unwrap_or_default();
+            // Where there is no leader, any replica answers with whatever it has.
+            let leaderless = streams.iter().filter(|info| info.cluster.as_ref().is_some_and(|it| it.leader.is_none()));
+            if let Some(name) = list.missing.iter().flatten().chain(leaderless.map(|info| &info.config.name)).next() {
                 return Err(Error::Unavailable(format!("the stream {name} has no leader")));
             }
-            let streams = list.streams.unwrap_or_default();
-            let format = |config: &Config| config.metadata.get("toolfleet_format")?.parse().ok();
-            let existing: Vec<_> = streams.iter().map(|info| (&*info.config.name, format(&info.config))).collect();
-            let as_before = previous.is_some_and(|previous| {
-                previous.streams.len() == existing.len()
-                    && existing.iter().all(|(name, _)| previous.streams.contains_key(*name))
-            });
-            if as_before || !self.create_missing_streams(&existing).await? {
-                return Ok(streams.into_iter().map(|info| (info.config.name, info.state)).collect());
+            let existing: Vec<_> = streams.iter().map(|info| &info.config).collect();
+            if !self.repair_streams(&existing).await? {
+                let capacity = existing.into_iter().find_map(StreamConfig::capacity);
+                return Ok((streams.into_iter().map(|info| (info.config.name, info.state)).collect(), capacity));
             }
         }
     }
@@ -272,6 +215,7 @@ impl Bus {
         #[derive(Deserialize)]
         struct Floor {
             stream_seq: u64,
+            consumer_seq: u64,
         }
         let (mut lanes, mut offset) = (Vec::new(), 0);
         loop {
@@ -293,6 +237,7 @@ impl Bus {
                     delivered: info.num_ack_pending,
                     acknowledged_to,
                     delivered_to: info.delivered.stream_seq,
+                    deliveries: info.delivered.consumer_seq,
                 })
             }));
             if done {

@@ -45,7 +45,11 @@ impl Command {
         let starting = async {
             let (nats, tools) =
                 tokio::try_join!(NatsServer::start(&self.nats, &self.data), self.worker.folder.watch())?;
-            let settings = Settings { urls: vec![nats.url.clone()], ..Settings::default() };
+            let settings = Settings {
+                urls: vec![nats.url.clone()],
+                store_folder: Some(self.data.root().into()),
+                ..Settings::default()
+            };
             let bus = Bus::connect(&settings).await?;
             let worker = self.worker.start(bus.clone(), &self.shared, tools).await?;
             anyhow::Ok((nats, worker, self.gateway.start(bus, &self.shared).await?))

@@ -59,6 +59,7 @@ impl BusFlags {
             tls_ca: self.nats_tls_ca.clone(),
             tls_identity: self.nats_tls_cert.clone().zip(self.nats_tls_key.clone()),
             replicas: self.replicas.map(usize::from),
+            store_folder: self.joined_up().map(|data| data.root().into()),
         };
         Ok(Bus::connect(&settings).await?)
     }

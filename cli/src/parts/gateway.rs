@@ -51,7 +51,7 @@ struct RoomFlags {
     /// Unfinished calls and live idempotency keys of all tenants. Each takes about 1 KB of NATS's memory
     #[arg(long, value_name = "N", default_value_t = Room::default().calls)]
     max_calls: u64,
-    /// Disk for durable calls, and for large arguments and results
+    /// Disk for durable calls, and for large arguments and results. At most half of what NATS can store is used
     #[arg(long, value_name = "SIZE", default_value_t = ByteSize(Room::default().disk_bytes))]
     max_disk: ByteSize,
     /// NATS's memory for quick calls
@@ -63,6 +63,12 @@ struct RoomFlags {
     /// Finished quick calls that stay readable
     #[arg(long, value_name = "N", default_value_t = Room::default().keep_quick)]
     keep_quick: u64,
+    /// How long a finished durable call stays readable, and how long its idempotency key holds
+    #[arg(long, value_name = "DURATION", default_value_t = Room::default().keep_durable_for.into())]
+    keep_durable_for: humantime::Duration,
+    /// How long a finished quick call stays readable
+    #[arg(long, value_name = "DURATION", default_value_t = Room::default().keep_quick_for.into())]
+    keep_quick_for: humantime::Duration,
 }
 
 impl GatewayFlags {
@@ -105,6 +111,8 @@ impl GatewayFlags {
             memory_bytes: room.max_memory.as_u64(),
             keep_durable: room.keep_durable,
             keep_quick: room.keep_quick,
+            keep_durable_for: room.keep_durable_for.into(),
+            keep_quick_for: room.keep_quick_for.into(),
         };
         Ok(Gateway::start(bus, settings).await?)
     }

@@ -63,7 +63,7 @@ impl Service {
             unfinished_calls: survey.unfinished(),
             finished_calls: Class::ALL.into_iter().map(|class| survey.finished(class)).sum(),
             disk_bytes: survey.disk_bytes(),
-            disk_limit_bytes: self.settings.room.disk_bytes,
+            disk_limit_bytes: self.settings.room.disk_limit(survey),
             memory_bytes: survey.log_bytes(Class::Quick),
             memory_limit_bytes: self.settings.room.memory_bytes,
         }

@@ -136,6 +136,13 @@ impl Service {
         let is_keyed = lane.class == Class::Keyed;
 
         let arguments = Bytes::from(arguments.into_string());
+        // Or every retry would leave another copy of its arguments.
+        if is_keyed
+            && arguments.len() > LARGE_ARGUMENTS
+            && let Some(earlier) = Box::pin(self.earlier_call(&envelope)).await?
+        {
+            return Ok(earlier);
+        }
         if let Err(refusal) = self.admission.admit(&lane, arguments.len() as u64).await {
             // A retry takes no room.
             let earlier = if is_keyed && refusal.code == Code::Overloaded {
@@ -198,16 +205,15 @@ impl Service {
 
     /// The call that holds this one's idempotency key, after clearing away one whose time is up.
     async fn earlier_call(self: &Arc<Self>, envelope: &Envelope) -> Result<Option<Watch>, Refusal> {
-        let entry = self.bus.entry(envelope.id, Some(&envelope.tenant)).await?;
         let head = match self.bus.head(envelope).await {
             Err(Error::Gone) => return Ok(None),
             head => head?,
         };
-        if let Some(ending) = head.ending().filter(|ending| ending.at.elapsed() > Class::Keyed.kept_for()) {
+        if let Some(ending) = head.ending().filter(|ending| ending.at.elapsed() > self.settings.room.keep_durable_for) {
             self.bus.forget(envelope, ending).await?;
             return Ok(None);
         }
-        match entry {
+        match self.bus.entry(envelope.id, Some(&envelope.tenant)).await? {
             Some(entry) if entry.envelope.fingerprint == envelope.fingerprint => {
                 Ok(Some(self.watch_entry(entry).await?))
             }

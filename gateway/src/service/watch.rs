@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use toolfleet_bus::{Body, Entry, Error, Follower, Lane};
-use toolfleet_protocol::{Call, CallError, Class, Envelope};
+use toolfleet_protocol::{Call, CallError, CallId, Class, Envelope, Timestamp};
 use toolfleet_telemetry::Request;
 
 use super::{CallJson, Caller, Mode, Refusal, Service, caller::Pass, hang_up::Reader};
@@ -107,7 +107,7 @@ impl Watch {
                 }
                 Err(error) => Err(error),
             };
-            match (ending, &self.offered_arguments) {
+            match (ending, self.offered_arguments.clone()) {
                 (Err(Error::Gone), Some(arguments)) if resends < RESENDS => Box::pin(self.resend(arguments)).await?,
                 (ending, _) => return ending,
             }
@@ -115,10 +115,17 @@ impl Watch {
         }
     }
 
-    async fn resend(&self, arguments: &Body) -> Result<(), Error> {
-        let (bus, lane) = (&self.service.bus, Lane::of(self.envelope()));
+    async fn resend(&mut self, arguments: Body) -> Result<(), Error> {
+        let (service, lost) = (self.service.clone(), self.envelope().clone());
+        let (bus, lane) = (&service.bus, Lane::of(&lost));
         bus.open_lane(&lane).await?;
-        match bus.accept(self.envelope(), arguments).await {
+        if bus.connected_since().is_none_or(|at| at.elapsed() < lost.accepted_at.elapsed()) {
+            // What went into an earlier connection may yet turn up, or be with a worker. Nobody else knows its id.
+            let id = CallId::fresh(Class::Quick, lost.id.shard(), service.live.route(), Timestamp::now());
+            self.follower = service.live.expect(Arc::new(Envelope { id, ..(*lost).clone() })).await?;
+            self.reader = Some(Reader::new(&service, self.envelope().clone(), Mode::Wait));
+        }
+        match bus.accept(self.envelope(), &arguments).await {
             Ok(_) | Err(Error::Conflict) => self.service.doorbell.ring(lane).await,
             Err(error) => return Err(error),
         }

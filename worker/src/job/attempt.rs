@@ -66,7 +66,8 @@ impl Job<'_> {
             Some(permit) => self.until_stopped(self.core.limiter.renew_if_stale(permit, self.envelope)).await,
             None => Ok(()),
         };
-        let stopped = renewed.err().or_else(|| self.hold.stop_reason().map(Exit::Stopped));
+        // An outage may have held the claim up until after the deadline.
+        let stopped = renewed.err().or_else(|| self.must_stop().map(Exit::Stopped));
         if stopped.is_some() {
             self.journal.state.status = Status::Queued;
         }

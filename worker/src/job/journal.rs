@@ -39,6 +39,7 @@ impl<'a> Journal<'a> {
         self.state.worker = Some(self.core.id.clone());
         let (envelope, events) = (&self.hold.delivery.entry.envelope, mem::take(&mut self.unsent));
         self.position = self.core.bus.append(envelope, self.position, &self.state, events).await.map_err(fenced)?;
+        self.hold.position.store(self.position, Relaxed);
         self.hold.claimed.store(self.state.status == Status::Running, Relaxed);
         Ok(())
     }

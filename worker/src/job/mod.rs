@@ -156,11 +156,15 @@ impl Job<'_> {
         Policy { effect: self.envelope.effect, max_attempts }
     }
 
-    fn may_start(&self) -> Result<(), Exit> {
+    fn must_stop(&self) -> Option<Stop> {
         let overdue =
             || (self.envelope.deadline <= Timestamp::now()).then_some(Stop::Interrupted(Interruption::Deadline));
+        self.hold.stop_reason().or_else(overdue)
+    }
+
+    fn may_start(&self) -> Result<(), Exit> {
         let leaving = || self.core.draining.is_cancelled().then_some(Stop::Leaving);
-        self.hold.stop_reason().or_else(overdue).or_else(leaving).map_or(Ok(()), |stop| Err(Exit::Stopped(stop)))
+        self.must_stop().or_else(leaving).map_or(Ok(()), |stop| Err(Exit::Stopped(stop)))
     }
 
     /// Checks a call that was accepted for another version of the tool than ours.

@@ -1,0 +1,97 @@
+//! Takes a survey again and again. That repairs missing streams, tells readiness, and finds forgotten work.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::sync::{Notify, watch};
+
+use super::Survey;
+use crate::{Bus, Error, Result};
+
+const IDLE_INTERVAL: Duration = Duration::from_millis(700);
+const BUSY_INTERVAL: Duration = Duration::from_millis(250);
+/// Surveys rest this many times as long as they take, so that thousands of lanes do not keep NATS busy.
+const REST_FACTOR: u32 = 20;
+const LONGEST_REST: Duration = Duration::from_secs(2);
+/// An election takes up to 9 s. A server that cannot answer for longer may be cut off from the others.
+const SERVER_PATIENCE: Duration = Duration::from_secs(12);
+
+pub struct Surveyor {
+    latest: watch::Sender<Result<Arc<Survey>>>,
+    wanted: Notify,
+}
+
+impl Default for Surveyor {
+    fn default() -> Self {
+        Self { latest: watch::Sender::new(Err(Error::unavailable("not connected yet"))), wanted: Notify::new() }
+    }
+}
+
+impl Surveyor {
+    pub async fn run(bus: Bus) {
+        let (mut link, mut previous) = (bus.link(), None::<Arc<Survey>>);
+        let mut well_at = Instant::now();
+        loop {
+            let began_at = Instant::now();
+            let survey = bus.take_survey(previous.as_deref()).await.map(Arc::new);
+            let rest = match &survey {
+                Ok(survey) if previous.as_ref().is_some_and(|previous| previous.has_same_streams(survey)) => {
+                    IDLE_INTERVAL
+                }
+                _ => BUSY_INTERVAL,
+            };
+            previous = survey.as_ref().ok().cloned();
+            if survey.is_ok() {
+                well_at = Instant::now();
+            } else if bus.connected_since().is_some_and(|at| at.max(well_at).elapsed() > SERVER_PATIENCE) {
+                bus.change_server().await;
+            }
+            let before = bus.surveyor.latest.send_replace(survey.clone());
+            if let Err(error) = survey
+                && before.err().is_none_or(|before| before != error)
+                && bus.connected_since().is_some()
+            {
+                tracing::warn!(%error, "NATS is not ready");
+            }
+            tokio::select! {
+                () = tokio::time::sleep(rest.max((began_at.elapsed() * REST_FACTOR).min(LONGEST_REST))) => {}
+                () = bus.surveyor.wanted.notified() => {}
+                _ = link.changed() => previous = None,
+            }
+        }
+    }
+}
+
+impl Bus {
+    /// The latest survey, or why there is none.
+    pub fn survey(&self) -> Result<Arc<Survey>> {
+        self.connected_since().ok_or_else(|| Error::unavailable("there is no connection"))?;
+        self.surveyor.latest.borrow().clone()
+    }
+
+    pub fn surveys(&self) -> watch::Receiver<Result<Arc<Survey>>> {
+        self.surveyor.latest.subscribe()
+    }
+
+    /// A survey that began after this call.
+    pub async fn fresh_survey(&self) -> Result<Arc<Survey>> {
+        let (asked_at, mut surveys) = (Instant::now(), self.surveys());
+        loop {
+            self.surveyor.wanted.notify_one();
+            surveys.changed().await.map_err(Error::unavailable)?;
+            let survey = surveys.borrow_and_update().clone()?;
+            if survey.began_at >= asked_at {
+                return Ok(survey);
+            }
+        }
+    }
+
+    /// Waits until NATS is connected and has all the streams. Fails only if it never will.
+    pub async fn ready(&self) -> Result<()> {
+        let mut surveys = self.surveys();
+        let settled = surveys.wait_for(|survey| matches!(survey, Ok(_) | Err(Error::Unsuitable(_)))).await;
+        settled.map_err(Error::unavailable)?.clone().map(drop)
+    }
+}

@@ -4,7 +4,7 @@ use std::{io, sync::Arc, time::Duration};
 
 use axum::serve::ListenerExt;
 use tokio::{net::TcpListener, task::JoinSet};
-use toolfleet_bus::{Bus, Error, Room};
+use toolfleet_bus::{Bus, Error, Keyring, Room};
 
 use crate::{Service, rest};
 
@@ -12,6 +12,10 @@ use crate::{Service, rest};
 pub struct Settings {
     /// The first operator's bearer key.
     pub admin_key: String,
+    /// Seals credentials. With the default, none can be stored.
+    pub keyring: Keyring,
+    /// Where users' browsers reach the gateway, with no `/` at the end.
+    pub public_url: String,
     pub room: Room,
     /// How long a stream may be silent. Keep it below the read timeout of any proxy in front.
     pub keep_alive: Duration,
@@ -27,6 +31,8 @@ impl Settings {
     pub fn new(admin_key: String) -> Self {
         Self {
             admin_key,
+            keyring: Keyring::default(),
+            public_url: "http://127.0.0.1:7700".into(),
             room: Room::default(),
             keep_alive: Duration::from_secs(15),
             abandon_after: Duration::from_secs(60),

@@ -24,6 +24,7 @@ mod events;
 mod launch;
 mod nats;
 mod process;
+mod stored;
 mod upstream;
 
 use std::{

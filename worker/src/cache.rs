@@ -59,10 +59,23 @@ impl ResultCache {
         Self { bus, lease: lease.min(LONGEST_LEASE), nearby, flights: Arc::default() }
     }
 
-    pub fn key(&self, call: &Envelope, version: &Version, policy: CachePolicy, fingerprint: &str) -> String {
+    pub fn key(
+        &self,
+        call: &Envelope,
+        version: &Version,
+        policy: CachePolicy,
+        connection: Option<&str>,
+        fingerprint: &str,
+    ) -> String {
         let user = call.user_id.as_deref().filter(|_| !policy.across_users);
         let options = call.options.as_ref().map(Json::fingerprint).unwrap_or_default();
-        let digest = token(&[&version.to_string(), user.unwrap_or_default(), &options, fingerprint]);
+        let digest = token(&[
+            &version.to_string(),
+            user.unwrap_or_default(),
+            connection.unwrap_or_default(),
+            &options,
+            fingerprint,
+        ]);
         [&*call.tool, &call.tenant, &digest].join(".")
     }
 

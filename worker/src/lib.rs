@@ -3,6 +3,7 @@
 //! This is also the library for tools written in Rust: make them with [`RustTool`], and serve them with [`Worker`].
 
 mod cache;
+mod connections;
 mod held;
 mod intake;
 mod job;
@@ -14,6 +15,6 @@ mod worker;
 
 pub use async_trait::async_trait;
 pub use tool::{Connection, Context, Run, RustTool, Scrubber, Secret, Storage, Store, Tool, Toolset, builtin_tools};
-pub use toolfleet_bus::{Bus, Settings as BusSettings};
+pub use toolfleet_bus::{Bus, Keyring, Settings as BusSettings};
 pub use toolfleet_protocol::{Definition, Effect, Failure, FailureKind, Json, Progress};
 pub use worker::{Settings, Worker};

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use toolfleet_bus::{Error, Presence};
 use toolfleet_protocol::{Definition, Json, Problem, Slug, Timestamp, Version, arguments::Schema};
 
-use crate::{Tool, Toolset, worker::Core};
+use crate::{Tool, Toolset, tool::KnownSecrets, worker::Core};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
 /// How long a worker counts as present after a heartbeat.
@@ -56,11 +56,16 @@ impl Served {
 }
 
 #[derive(Default)]
-pub struct Roster(watch::Sender<HashMap<Slug, Arc<Served>>>);
+pub struct Roster(watch::Sender<HashMap<Slug, Arc<Served>>>, parking_lot::RwLock<Arc<KnownSecrets>>);
 
 impl Roster {
     pub fn get(&self, slug: &Slug) -> Option<Arc<Served>> {
         self.0.borrow().get(slug).cloned()
+    }
+
+    /// The secrets of the fleet and of all these tools.
+    pub fn secrets(&self) -> Arc<KnownSecrets> {
+        self.1.read().clone()
     }
 
     pub fn watch(&self) -> watch::Receiver<HashMap<Slug, Arc<Served>>> {
@@ -101,6 +106,8 @@ impl Announcer {
 
     fn take_tools(&mut self) {
         let Toolset { tools, mut problems } = self.tools.borrow_and_update().clone();
+        let secrets = tools.iter().flat_map(|tool| tool.secrets().iter().chain(tool.oauth_client_secret()));
+        *self.core.roster.1.write() = Arc::new(KnownSecrets::new(secrets.chain(&self.core.settings.secrets)));
         let mut roster = HashMap::new();
         for tool in tools {
             let slug = tool.definition().slug.clone();

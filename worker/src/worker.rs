@@ -5,13 +5,14 @@ use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 use futures::StreamExt;
 use tokio::{sync::watch, task::JoinSet};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use toolfleet_bus::{Bus, Error, Mirror, Signal, Topic};
+use toolfleet_bus::{Bus, Error, Keyring, Mirror, Signal, Topic};
 use toolfleet_protocol::Pause;
 use toolfleet_telemetry::Activities;
 
 use crate::{
-    Toolset,
+    Secret, Toolset,
     cache::ResultCache,
+    connections::{self, Connections},
     held::{Held, Stop},
     intake,
     limits::{Limiter, Upstreams},
@@ -34,12 +35,25 @@ pub struct Settings {
     pub cache_bytes: u64,
     /// Puts this worker's tools in the catalog even if it has moved on from them: for a rollback.
     pub adopt: bool,
+    /// Opens stored credentials. With the default, a call that needs one fails.
+    pub keyring: Keyring,
+    /// The fleet's own secrets, which are removed from what any tool says.
+    pub secrets: Vec<Secret>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         let slots = NonZeroUsize::new(256).expect("not zero");
-        Self { slots, lease: Duration::from_secs(30), grace: None, cache_bytes: 64 << 20, adopt: false }
+        let (keyring, secrets) = Default::default();
+        Self {
+            slots,
+            lease: Duration::from_secs(30),
+            grace: None,
+            cache_bytes: 64 << 20,
+            adopt: false,
+            keyring,
+            secrets,
+        }
     }
 }
 
@@ -54,6 +68,7 @@ pub(crate) struct Core {
     pub limiter: Limiter,
     pub upstreams: Upstreams,
     pub cache: ResultCache,
+    pub connections: Connections,
     pub pauses: Mirror<Pause>,
     pub activities: Activities,
     /// Taken in turn by calls on their last attempt, so that one that kills workers takes no other with it.
@@ -87,6 +102,7 @@ impl Worker {
             limiter: Limiter::new(&bus, &id, settings.lease, slots.clone()),
             upstreams: Upstreams::new(&bus).await,
             cache: ResultCache::new(bus.clone(), settings.cache_bytes, settings.lease),
+            connections: Connections::new(bus.clone(), settings.keyring.clone()),
             roster: Roster::default(),
             held: Held::default(),
             activities: Activities::default(),
@@ -105,6 +121,7 @@ impl Worker {
         background.spawn(confirm_holding(core.clone()));
         background.spawn(Held::keep_leases(core.clone()));
         background.spawn(intake::run(core.clone(), core.bus.rings().await?));
+        background.spawn(connections::run_errands(core.clone(), core.bus.errands(&core.id).await?));
         let mut announcer = Announcer::new(core.clone(), tools);
         announcer.announce().await;
         background.spawn(announcer.run());

@@ -73,7 +73,7 @@ impl Bus {
 
     pub(crate) async fn close_lane(&self, lane: &Lane) -> Result<()> {
         let operation = format!("CONSUMER.DELETE.{}.{}", lane.shard().stream(), lane.consumer());
-        match self.api::<Value>(operation, &json!(null)).await {
+        match self.api::<Value>(operation, &json!({})).await {
             Ok(_) | Err(Error::Gone) => Ok(()),
             Err(error) => Err(error),
         }

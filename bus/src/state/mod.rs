@@ -4,12 +4,18 @@ mod accounts;
 mod belongings;
 mod cache;
 mod catalog;
+mod connections;
+mod errands;
 mod mirror;
+mod seal;
 mod table;
 
 pub use accounts::{Account, Key, Kind, Role, TenantRow, TenantStatus};
 pub use belongings::owner_key;
 pub use cache::CacheSlot;
 pub use catalog::{Listed, Presence};
+pub use connections::{Holder, Invitation, StoredConnection, Tokens};
+pub use errands::{Errand, ErrandReply, Grant, Resealed};
 pub use mirror::Mirror;
+pub use seal::{Keyring, Sealed};
 pub use table::{Store, Table, Versioned, token};

@@ -2,6 +2,7 @@
 
 mod ageing;
 mod blobs;
+mod erase;
 mod eviction;
 mod floors;
 mod idle_lanes;

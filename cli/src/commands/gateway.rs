@@ -26,6 +26,7 @@ impl Command {
         if let (None, Some(data)) = (&self.gateway.admin_key, self.bus.joined_up()) {
             self.gateway.admin_key = data.read(data_folder::ADMIN_KEY)?;
         }
+        self.bus.share_secrets(&mut self.shared.secrets)?;
         let gateway = self.gateway.start(self.bus.connect().await?, &self.shared).await?;
         print::line(format_args!("The gateway is ready at {url}"))?;
         let serving = gateway.serve(listener, stop.drain.cancelled());

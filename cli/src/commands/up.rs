@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use toolfleet_bus::{Bus, Settings};
 
 use crate::{
     data_folder::{self, DataFolder},
     nats_server::{NatsServer, NatsServerFlags},
-    parts::{GatewayFlags, SharedFlags, WorkerFlags},
+    parts::{GatewayFlags, SharedFlags, WorkerFlags, close_memory, secrets_in_url},
     print,
     signals::Stop,
 };
@@ -20,9 +20,6 @@ const LAST_ANSWERS: Duration = Duration::from_secs(2);
 pub struct Command {
     #[command(flatten)]
     data: DataFolder,
-    /// Seals stored credentials: any 32 characters or more [default: one made in the data folder]
-    #[arg(long, value_name = "KEY")]
-    secret_key: Option<String>,
     #[command(flatten)]
     gateway: GatewayFlags,
     #[command(flatten)]
@@ -35,6 +32,7 @@ pub struct Command {
 
 impl Command {
     pub async fn run(mut self) -> Result<()> {
+        close_memory()?;
         let stop = Stop::on_signals()?;
         let _claim = self.data.claim().await?;
         let (listener, url) = self.gateway.listen().await?;
@@ -50,6 +48,7 @@ impl Command {
                 store_folder: Some(self.data.root().into()),
                 ..Settings::default()
             };
+            self.shared.secrets.known.extend(secrets_in_url(&nats.url));
             let bus = Bus::connect(&settings).await?;
             let worker = self.worker.start(bus.clone(), &self.shared, tools).await?;
             anyhow::Ok((nats, worker, self.gateway.start(bus, &self.shared).await?))
@@ -71,9 +70,12 @@ impl Command {
         if self.gateway.admin_key.is_none() {
             self.gateway.admin_key = Some(self.data.secret(data_folder::ADMIN_KEY)?);
         }
-        let secret_key = self.secret_key.clone().map_or_else(|| self.data.secret(data_folder::SECRET_KEY), Ok)?;
-        ensure!(secret_key.chars().count() >= 32, "TOOLFLEET_SECRET_KEY must have 32 characters or more");
-        Ok(())
+        let secrets = &mut self.shared.secrets;
+        if secrets.secret_key.is_none() {
+            secrets.secret_key = Some(self.data.secret(data_folder::SECRET_KEY)?);
+        }
+        secrets.known.extend(self.gateway.admin_key.clone());
+        secrets.keyring().map(drop)
     }
 
     fn banner(&self, url: &str) -> String {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::{
-    parts::{BusFlags, SharedFlags, WorkerFlags},
+    parts::{BusFlags, SharedFlags, WorkerFlags, close_memory},
     print,
     probes::Probes,
     signals::Stop,
@@ -23,7 +23,9 @@ pub struct Command {
 }
 
 impl Command {
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(mut self) -> Result<()> {
+        close_memory()?;
+        self.bus.share_secrets(&mut self.shared.secrets)?;
         let stop = Stop::on_signals()?;
         let probes = match &self.probe_listen {
             Some(address) => Some(Probes::serve(address, stop.drain.clone()).await?),

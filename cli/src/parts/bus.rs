@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use toolfleet_bus::{Bus, Settings};
 
+use super::{SecretFlags, secrets_in_url};
 use crate::data_folder::{self, DataFolder};
 
 #[derive(clap::Args)]
@@ -40,6 +41,18 @@ impl BusFlags {
     /// The data folder of the `up` whose server these flags name. Its password and keys are good for that one only.
     pub fn joined_up(&self) -> Option<&DataFolder> {
         self.local_url().map(|_| &self.data)
+    }
+
+    /// Adds what these flags, and the `up` that they may name, know of the fleet's secrets.
+    pub fn share_secrets(&self, secrets: &mut SecretFlags) -> Result<()> {
+        if let Some(data) = self.joined_up() {
+            secrets.secret_key = secrets.secret_key.take().or(data.read(data_folder::SECRET_KEY)?);
+            secrets.known.extend(data.read(data_folder::ADMIN_KEY)?);
+        }
+        let in_urls =
+            self.nats.iter().cloned().chain(self.local_url()).flat_map(|url| secrets_in_url(&url).collect::<Vec<_>>());
+        secrets.known.extend(in_urls.chain(self.nats_token.clone()));
+        Ok(())
     }
 
     fn local_url(&self) -> Option<String> {

@@ -28,6 +28,9 @@ pub struct GatewayFlags {
     /// one that `up` makes in the data folder]
     #[arg(long, value_name = "KEY")]
     pub admin_key: Option<String>,
+    /// Where users' browsers reach the gateway, for OAuth's links and callback [default: the address of --listen]
+    #[arg(long, value_name = "URL")]
+    public_url: Option<reqwest::Url>,
     /// How long a stream may be silent. Keep it below the read timeout of any proxy in front [default: 15s]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     keep_alive: Option<Duration>,
@@ -73,7 +76,7 @@ struct RoomFlags {
 
 impl GatewayFlags {
     /// Also gives the URL at which this machine reaches the listener.
-    pub async fn listen(&self) -> Result<(TcpListener, String)> {
+    pub async fn listen(&mut self) -> Result<(TcpListener, String)> {
         let bind = async {
             let address = tokio::net::lookup_host(&self.listen).await?.next().ok_or(ErrorKind::NotFound)?;
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -91,7 +94,9 @@ impl GatewayFlags {
         if address.ip().is_unspecified() {
             address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
         }
-        Ok((listener, format!("http://{address}")))
+        let url = format!("http://{address}");
+        self.public_url = self.public_url.take().or_else(|| url.parse().ok());
+        Ok((listener, url))
     }
 
     pub async fn start(&self, bus: Bus, shared: &SharedFlags) -> Result<Gateway> {
@@ -103,6 +108,12 @@ impl GatewayFlags {
         settings.keep_alive = self.keep_alive.unwrap_or(settings.keep_alive);
         settings.abandon_after = self.abandon_after.unwrap_or(settings.abandon_after);
         settings.drain_delay = self.drain_delay.unwrap_or(settings.drain_delay);
+        if let Some(url) = &self.public_url {
+            let is_plain = matches!(url.scheme(), "http" | "https") && url.query().or(url.fragment()).is_none();
+            ensure!(is_plain, "--public-url takes an address like https://tools.example.com");
+            settings.public_url = url.as_str().trim_end_matches('/').into();
+        }
+        settings.keyring = shared.secrets.keyring()?;
         settings.grace = shared.grace;
         settings.room = Room {
             queued_per_tenant: room.max_queued_per_tenant,

@@ -2,12 +2,14 @@
 
 mod bus;
 mod gateway;
+mod secrets;
 mod worker;
 
 use std::time::Duration;
 
 pub use bus::BusFlags;
 pub use gateway::GatewayFlags;
+pub use secrets::{SecretFlags, close_memory, secrets_in_url};
 pub use worker::{FolderFlags, WorkerFlags};
 
 /// The flags that gateways and workers have in common.
@@ -17,4 +19,6 @@ pub struct SharedFlags {
     /// How long a stop waits for running calls [default: until they end or time out]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub grace: Option<Duration>,
+    #[command(flatten)]
+    pub secrets: SecretFlags,
 }

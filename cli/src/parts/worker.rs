@@ -50,6 +50,8 @@ impl WorkerFlags {
             grace: shared.grace,
             cache_bytes: self.cache_size.as_u64(),
             adopt: self.adopt,
+            keyring: shared.secrets.keyring()?,
+            secrets: shared.secrets.all(),
         };
         Ok(Worker::start(bus, settings, tools).await?)
     }

@@ -2,6 +2,7 @@
 
 mod agents;
 mod calls;
+mod connections;
 mod fleet;
 mod operators;
 mod reply;
@@ -9,6 +10,7 @@ mod request;
 mod scaling;
 mod stream;
 mod submit;
+mod tenants;
 mod tools;
 
 use std::sync::Arc;
@@ -51,6 +53,8 @@ fn routes() -> OpenApiRouter<Arc<Service>> {
         .routes(routes!(calls::rerun))
         .merge(agents::routes())
         .merge(operators::routes())
+        .merge(tenants::routes())
+        .merge(connections::routes())
         .routes(routes!(scaling::pause))
         .routes(routes!(scaling::resume))
         .routes(routes!(scaling::demand))

@@ -53,6 +53,11 @@ impl Admission {
         Ok(())
     }
 
+    /// For a tenant whose lanes are being closed.
+    pub fn forget(&self, tenant: &Tenant) {
+        self.books.lock().opened.retain(|lane, _| lane.tenant != *tenant);
+    }
+
     fn count(&self, survey: &Survey, lane: &Lane, bytes: u64) -> Result<(), CallError> {
         let books = &mut *self.books.lock();
         if books.survey_began_at < Some(survey.began_at) {

@@ -5,12 +5,14 @@ mod admission;
 mod agents;
 mod caller;
 mod calls;
+mod connections;
 mod demand;
 mod events;
 mod hang_up;
 mod keys;
 mod load;
 mod metrics;
+mod oauth;
 mod pause;
 mod request_rate;
 mod search;
@@ -31,13 +33,16 @@ use toolfleet_protocol::{CallError, Code, Pause};
 pub use accounts::AccountInfo;
 pub use caller::Caller;
 pub use calls::{CallDetails, CallJson};
+pub use connections::{ConnectionInfo, ConnectionPage, ConnectionQuery, NewConnection, ResealReport};
 pub use demand::Demand;
 pub use events::{Cursor, EventBatch};
 pub use keys::{KeyInfo, KeyRequest, NewKey, Rotation};
 pub use load::ToolLoad;
+pub use oauth::{Callback, Link, LinkRequest};
 pub use search::{CallPage, CallQuery, CallSummary};
 pub use status::{FleetStatus, Storage, WorkerStatus};
 pub use submit::{Mode, Refusal, Submission};
+pub use tenants::{TenantInfo, TenantSettings};
 pub use tools::ToolInfo;
 pub use watch::Watch;
 
@@ -93,6 +98,7 @@ impl Service {
         background
             .spawn(async move { drop(answering.bus.answer(Topic::BeingRead, |id| answering.is_being_read(id)).await) });
         background.spawn(service.clone().observe());
+        background.spawn(service.clone().follow_deletions());
         Ok((service, background))
     }
 

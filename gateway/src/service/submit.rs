@@ -129,7 +129,7 @@ impl Service {
             trace: submission.trace,
             waiting: None,
             approved: None,
-            gateway_url: None,
+            gateway_url: self.address_for(caller, &listed).await?,
         };
         let lane = Lane::of(&envelope);
         envelope.waiting = self.certain_wait(tool, &lane).await;

@@ -1,11 +1,121 @@
-//! Tenants. One exists from when something is first stored for it.
+//! Listing, suspending and deleting tenants. One exists from when something is first stored for it.
 
-use toolfleet_bus::{TenantRow, TenantStatus};
-use toolfleet_protocol::{CallError, Code, Tenant, Timestamp};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Service, caller::allow};
+use serde::{Deserialize, Serialize};
+use toolfleet_bus::{CallFilter, Kind, TenantRow, TenantStatus};
+use toolfleet_protocol::{CallError, Code, Tenant, Timestamp, lifecycle::Interruption};
+
+use super::{
+    Caller, Service,
+    caller::{REVOCATION_TIME, allow},
+};
+
+/// How long a deletion waits for workers to let go of the tenant's ended calls. A lost worker never does.
+const LETTING_GO: Duration = Duration::from_secs(10);
+/// How long after that a worker may still note in a limit that a call has ended.
+const LAST_WRITES: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Default, Serialize, utoipa::ToSchema)]
+pub struct TenantInfo {
+    pub name: Tenant,
+    pub suspended: bool,
+    /// Stays set if a deletion was cut short. Delete it again.
+    pub deleting: bool,
+    pub agents: usize,
+    pub unfinished_calls: u64,
+}
+
+#[derive(Debug, Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TenantSettings {
+    /// Refuses its agents' requests and all new calls. Calls that were accepted go on.
+    pub suspended: bool,
+}
 
 impl Service {
+    pub async fn tenants(&self, caller: &Caller) -> Result<Vec<TenantInfo>, CallError> {
+        caller.require_operator()?;
+        let (survey, (), ()) =
+            tokio::try_join!(self.bus.fresh_survey(), self.tenants.catch_up(), self.accounts.catch_up())?;
+        let mut agents = BTreeMap::<Tenant, usize>::new();
+        agents.extend(self.tenants.rows().values().map(|row| (row.name.clone(), 0)));
+        agents.extend(survey.lanes().map(|load| (load.lane.tenant.clone(), 0)));
+        for tenant in self.accounts.rows().values().filter_map(|account| account.tenant()) {
+            *agents.entry(tenant.clone()).or_default() += 1;
+        }
+        let describe = |(name, agents)| {
+            let (status, unfinished_calls) = (self.status_of(&name), survey.unfinished_of(&name));
+            let (suspended, deleting) = (status != TenantStatus::Active, status == TenantStatus::Deleting);
+            TenantInfo { name, suspended, deleting, agents, unfinished_calls }
+        };
+        Ok(agents.into_iter().filter(|(name, _)| caller.reaches(name)).map(describe).collect())
+    }
+
+    /// Suspends a tenant, or lets it go on.
+    pub async fn put_tenant(
+        &self,
+        caller: &Caller,
+        name: &Tenant,
+        settings: TenantSettings,
+    ) -> Result<TenantInfo, CallError> {
+        caller.require_full_operator()?;
+        let tenant = self.tenant(caller, name).await?;
+        self.set_status(name, Some(if settings.suspended { TenantStatus::Suspended } else { TenantStatus::Active }))
+            .await?;
+        Ok(TenantInfo { suspended: settings.suspended, ..tenant })
+    }
+
+    /// Ends the tenant's calls, and removes its agents and all that is stored for it.
+    pub async fn delete_tenant(self: &Arc<Self>, caller: &Caller, name: &Tenant) -> Result<(), CallError> {
+        caller.require_full_operator()?;
+        self.tenant(caller, name).await?;
+        let (service, name) = (self.clone(), name.clone());
+        // It goes on if the operator hangs up.
+        let deletion = tokio::spawn(async move { service.erase(&name).await });
+        deletion.await.map_err(|error| CallError::new(Code::Unavailable, error.to_string()))?
+    }
+
+    async fn erase(&self, tenant: &Tenant) -> Result<(), CallError> {
+        self.set_status(tenant, Some(TenantStatus::Deleting)).await?;
+        // After this, no gateway takes anything for the tenant.
+        tokio::time::sleep(REVOCATION_TIME).await;
+        self.accounts.catch_up().await?;
+        let agents: Vec<_> = self.accounts.rows().values().filter(|it| it.tenant() == Some(tenant)).cloned().collect();
+        let rows: Vec<_> = agents.iter().map(|agent| Kind::Agent.row(&agent.name)).collect();
+        let table = self.bus.accounts();
+        for rows in rows.chunks(64) {
+            futures::future::try_join_all(rows.iter().map(|row| table.delete(row))).await?;
+        }
+        let filter = CallFilter { tenant: Some(tenant.clone()), ..CallFilter::default() };
+        self.interrupt_all(filter, Interruption::Cancelled, |_| true, |_| true).await?;
+        let let_go = async {
+            let mut surveys = self.bus.surveys();
+            let holds_none = |survey: &toolfleet_bus::Survey| {
+                survey.lanes().all(|load| load.lane.tenant != *tenant || load.delivered == 0)
+            };
+            drop(surveys.wait_for(|survey| survey.as_deref().is_ok_and(holds_none)).await);
+        };
+        let _ = tokio::time::timeout(LETTING_GO, let_go).await;
+        self.bus.erase_tenant(tenant).await?;
+        tokio::time::sleep(LAST_WRITES).await;
+        self.bus.erase_tenant(tenant).await?;
+        self.bus.tenants().delete(&TenantRow::key(tenant)).await?;
+        Ok(tokio::try_join!(self.tenants.refresh(), self.accounts.refresh()).map(drop)?)
+    }
+
+    /// Makes this gateway forget the lanes that a deletion closes, in case the tenant is made again.
+    pub(super) async fn follow_deletions(self: Arc<Self>) {
+        let (mut tenants, mut deleting) = (self.tenants.watch(), Vec::new());
+        while tenants.changed().await.is_ok() {
+            let rows = tenants.borrow_and_update();
+            let now = rows.values().filter(|row| row.status == TenantStatus::Deleting).map(|row| row.name.clone());
+            for tenant in std::mem::replace(&mut deleting, now.collect()) {
+                self.admission.forget(&tenant);
+            }
+        }
+    }
+
     pub(super) fn require_active(&self, tenant: &Tenant) -> Result<(), CallError> {
         match self.status_of(tenant) {
             TenantStatus::Deleting => Err(being_deleted(tenant)),
@@ -13,20 +123,35 @@ impl Service {
         }
     }
 
+    /// Notes that a tenant exists, before something is stored for it.
+    pub(super) async fn enrol(&self, tenant: &Tenant) -> Result<(), CallError> {
+        self.set_status(tenant, None).await
+    }
+
+    async fn tenant(&self, caller: &Caller, name: &Tenant) -> Result<TenantInfo, CallError> {
+        let found = self.tenants(caller).await?.into_iter().find(|tenant| tenant.name == *name);
+        found.ok_or_else(|| CallError::new(Code::NotFound, format!("there is no tenant `{name}`")))
+    }
+
     fn status_of(&self, tenant: &Tenant) -> TenantStatus {
         self.tenants.get(&TenantRow::key(tenant)).map(|row| row.status).unwrap_or_default()
     }
 
-    /// Notes that a tenant exists, before something is stored for it.
-    pub(super) async fn enrol(&self, tenant: &Tenant) -> Result<(), CallError> {
-        let enrol = |row: Option<TenantRow>| match row {
+    async fn set_status(&self, tenant: &Tenant, status: Option<TenantStatus>) -> Result<(), CallError> {
+        let set = |row: Option<TenantRow>| match row {
+            Some(row) if status == Some(row.status) => Ok(None),
             Some(row) if row.status == TenantStatus::Deleting => Err(being_deleted(tenant)),
-            Some(_) => Ok(None),
-            None => {
-                Ok(Some(TenantRow { name: tenant.clone(), created_at: Timestamp::now(), status: TenantStatus::Active }))
-            }
+            Some(row) => Ok(status.map(|status| TenantRow { status, ..row })),
+            None => Ok(Some(TenantRow {
+                name: tenant.clone(),
+                created_at: Timestamp::now(),
+                status: status.unwrap_or_default(),
+            })),
         };
-        self.bus.tenants().update(&TenantRow::key(tenant), enrol).await.map(drop)
+        if self.bus.tenants().update(&TenantRow::key(tenant), set).await?.is_some() {
+            self.tenants.refresh().await?;
+        }
+        Ok(())
     }
 }
 

@@ -26,6 +26,14 @@ impl Job<'_> {
         let policy = self.policy(Some(served));
         let attempt = self.journal.state.attempts + 1;
         let mut permit = self.wait_for_turn(served).await?;
+        let connected = if self.credential.is_some() { Box::pin(self.connect(served)).await? } else { Ok(None) };
+        let connection = match connected {
+            Ok(connection) => connection,
+            Err(failure) => {
+                self.journal.state.attempts = attempt;
+                return Ok(Err(failure));
+            }
+        };
         let arguments = self.arguments().await?;
         let _alone = if self.lost_a_worker && attempt >= policy.max_attempts {
             Some(Box::pin(self.go_alone()).await?)
@@ -46,16 +54,26 @@ impl Job<'_> {
         }
 
         let trace = self.report.starts(attempt, &arguments);
-        let run = Run::new(&*served.tool, Context { trace, ..self.context(served) });
+        let run =
+            Run::new(&*served.tool, Context { trace, connection, ..self.context(served) }, self.core.roster.secrets());
         let outcome = self.run_tool(served, arguments, &run, transcript).await?;
         self.report.ran(&outcome);
         self.may_cache &= !run.is_personal();
         // Before the permit is dropped, so that the next call already sees a pause.
         self.core
             .upstreams
-            .report(served.definition(), self.envelope, outcome.as_ref().err(), run.requested_pause())
+            .report(
+                served.definition(),
+                self.envelope,
+                self.connection_id(),
+                outcome.as_ref().err(),
+                run.requested_pause(),
+            )
             .await;
-        Ok(outcome)
+        Ok(outcome.map_err(|failure| match failure.kind {
+            FailureKind::NotConnected => self.after_rejection(served, failure, attempt < policy.max_attempts),
+            _ => failure,
+        }))
     }
 
     /// Puts `started` in the log. Of all who try for one attempt, one succeeds.

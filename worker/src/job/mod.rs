@@ -1,6 +1,7 @@
 //! One delivery of a call, from the queue to its ending.
 
 mod attempt;
+mod credential;
 mod journal;
 mod pause;
 mod takeover;
@@ -15,7 +16,7 @@ use toolfleet_protocol::{
 };
 use toolfleet_telemetry::Processing;
 
-use self::journal::Journal;
+use self::{credential::Credential, journal::Journal};
 use crate::{
     cache::{Hit, Lookup},
     held::{Hold, Stop},
@@ -42,7 +43,7 @@ enum Exit {
 }
 
 struct Job<'a> {
-    core: &'a Core,
+    core: &'a Arc<Core>,
     intake: &'a Arc<Intake>,
     hold: &'a Hold,
     envelope: &'a Envelope,
@@ -57,6 +58,8 @@ struct Job<'a> {
     lost_a_worker: bool,
     /// Whether the result is the one that the cache key stands for.
     may_cache: bool,
+    /// Set for a tool that uses a connection.
+    credential: Option<Box<Credential>>,
 }
 
 pub async fn run(core: Arc<Core>, intake: Arc<Intake>, hold: Arc<Hold>, slot: Slot) {
@@ -74,6 +77,7 @@ pub async fn run(core: Arc<Core>, intake: Arc<Intake>, hold: Arc<Hold>, slot: Sl
         rechecked: None,
         lost_a_worker: false,
         may_cache: true,
+        credential: None,
     };
     let handed_back = match job.drive().await {
         Ok(()) => job.acknowledge().await,
@@ -98,6 +102,13 @@ impl Job<'_> {
         if served.version != self.envelope.version {
             Box::pin(self.recheck(&served)).await?;
         }
+        if served.definition().connection.is_some()
+            && let Some(missing) = Box::pin(self.find_connection(&served)).await?
+        {
+            let error = CallError::new(Code::NotConnected, missing.message);
+            let call = Call::failed(self.envelope, self.journal.state.attempts, error);
+            return self.finish(Call { data: missing.data, ..call }).await;
+        }
         let Some(policy) = served.definition().cache else {
             let call = self.attempts(&served, None).await?;
             return self.finish(call).await;
@@ -105,7 +116,13 @@ impl Job<'_> {
         if self.may_be_paused() {
             Box::pin(self.wait_for_resume()).await?;
         }
-        let key = self.core.cache.key(self.envelope, &served.version, policy, &self.fingerprint().await?);
+        let key = self.core.cache.key(
+            self.envelope,
+            &served.version,
+            policy,
+            self.connection_id(),
+            &self.fingerprint().await?,
+        );
         let lookup = match self.core.cache.nearby(&key).filter(|_| !self.envelope.no_cache) {
             Some(hit) => Lookup::Hit(hit),
             None => Box::pin(self.look_up(key)).await?,

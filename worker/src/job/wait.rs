@@ -36,7 +36,7 @@ impl Job<'_> {
             self.until_stopped(tokio::time::sleep(not_before.remaining())).await?;
             self.journal.state.not_before = None;
         }
-        let upstream = UpstreamKeys::new(definition, self.envelope);
+        let upstream = UpstreamKeys::new(definition, self.envelope, self.connection_id());
         let gates = Gates::new(definition, self.envelope);
         loop {
             self.wait_for_resume().await?;

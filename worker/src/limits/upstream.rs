@@ -41,15 +41,12 @@ pub struct UpstreamKeys {
 }
 
 impl UpstreamKeys {
-    pub fn new(tool: &Definition, call: &Envelope) -> Self {
+    /// `connection` is the id of the one that the call uses. Without one, the credential is the toolkit's own.
+    pub fn new(tool: &Definition, call: &Envelope, connection: Option<&str>) -> Self {
         let upstream = tool.upstream.as_deref().unwrap_or(&tool.slug);
         let health = format!("=.{}", token(&[&tool.toolkit, upstream]));
-        let quota = match tool.connection {
-            Some(_) => format!(
-                "{}.{}",
-                call.tenant,
-                token(&[&tool.toolkit, upstream, call.user_id.as_deref().unwrap_or_default()])
-            ),
+        let quota = match connection {
+            Some(id) => format!("{}.{}", call.tenant, token(&[upstream, id])),
             None => format!("{health}.quota"),
         };
         Self { quota, health }
@@ -129,13 +126,14 @@ impl Upstreams {
         &self,
         tool: &Definition,
         call: &Envelope,
+        connection: Option<&str>,
         failure: Option<&Failure>,
         asked_pause: Option<Duration>,
     ) {
         if failure.is_none() && asked_pause.is_none() && self.all_well() && self.failures_in_a_row.lock().is_empty() {
             return;
         }
-        Box::pin(self.record(tool, UpstreamKeys::new(tool, call), failure, asked_pause)).await;
+        Box::pin(self.record(tool, UpstreamKeys::new(tool, call, connection), failure, asked_pause)).await;
     }
 
     async fn record(

@@ -14,6 +14,7 @@ use toolfleet_protocol::{Definition, Failure, Json, Problem, Timestamp};
 
 pub use builtin::builtin_tools;
 pub use run::{Connection, Context, Run};
+pub(crate) use scrub::KnownSecrets;
 pub use scrub::Scrubber;
 pub use store::{Storage, Store};
 pub use typed::RustTool;

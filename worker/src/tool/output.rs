@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use toolfleet_protocol::{Chunk, Event, Events, Failure, Json, Progress, bounds};
 
-use super::scrub::Scrubber;
+use super::scrub::{Scrubber, TELLING_START, masked};
 
 /// A tool waits while this much of its output is unsent.
 const UNSENT_BYTES: usize = 4 << 20;
@@ -25,6 +25,8 @@ struct Pending {
     events: Events,
     /// The end of the last write, if it may be the start of a character or of a secret.
     held: Vec<u8>,
+    /// The last bytes that were sent, in which a secret may have begun without being held back.
+    sent: Vec<u8>,
     total_bytes: usize,
     closed: bool,
 }
@@ -36,9 +38,14 @@ impl Output {
 
     pub async fn write(&self, bytes: &[u8]) -> Result<(), Failure> {
         self.send(bytes.len(), |pending| {
-            let mut ready = self.scrubber.bytes([&pending.held, bytes].concat());
-            let whole = ready.len() - self.scrubber.unfinished_secret(&ready);
-            pending.held = ready.split_off(whole - unfinished_character(&ready[..whole]));
+            let (all, from) = ([&pending.sent, &pending.held, bytes].concat(), pending.sent.len());
+            let secrets = self.scrubber.find(&all);
+            let clear = secrets.last().map_or(0, |last| last.end);
+            let whole = all.len() - self.scrubber.unfinished_secret(&all[clear..]);
+            let cut = (whole - unfinished_character(&all[clear..whole])).max(from);
+            pending.sent = all[cut.saturating_sub(TELLING_START).max(clear)..cut].to_vec();
+            pending.held = all[cut..].to_vec();
+            let ready = masked(&all[..cut], from, &secrets);
             (!ready.is_empty()).then(|| Event::Chunk(Chunk::of_bytes(ready)))
         })
         .await
@@ -145,10 +152,13 @@ mod tests {
     use toolfleet_protocol::EventLine;
 
     use super::*;
-    use crate::Secret;
+    use crate::{Secret, tool::KnownSecrets};
+
+    const FLEET_KEY: &str = "the-fleets-own-key-0123456789";
 
     fn chunks_of(bytes: &[u8], piece: usize, secrets: &[Secret]) -> Vec<Chunk> {
-        let output = Output::new(Scrubber::new(secrets.iter()));
+        let known = KnownSecrets::new([Secret::new(FLEET_KEY)].iter());
+        let output = Output::new(Scrubber::new(secrets.iter()).knowing(known.into()));
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         bytes.chunks(piece).for_each(|piece| runtime.block_on(output.write(piece)).unwrap());
         output.close(Ok(Json::null())).unwrap();
@@ -187,6 +197,19 @@ mod tests {
         fn a_secret_is_masked_wherever_it_is_cut(before in "[sk é-]{0,9}", after in "[sk é-]{0,9}", piece in 1..20usize) {
             let chunks = chunks_of(format!("{before}sk-sk-12345{after}").as_bytes(), piece, &[Secret::new("sk-sk-12345")]);
             prop_assert_eq!(joined(&chunks), format!("{before}[secret]{after}").into_bytes());
+        }
+
+        #[test]
+        fn at_most_the_start_of_a_foreign_secret_gets_out(before in "[the é-]{0,9}", piece in 1..40usize) {
+            let said = joined(&chunks_of(format!("{before}{FLEET_KEY}!").as_bytes(), piece, &[]));
+            let start = str::from_utf8(&said).unwrap()[before.len()..].strip_suffix("[secret]!").unwrap();
+            prop_assert!(FLEET_KEY.starts_with(start) && start.len() < TELLING_START);
+        }
+
+        #[test]
+        fn chunks_do_not_tell_a_right_guess_at_a_foreign_secret(length in 1..TELLING_START) {
+            let guess = format!("say {}", &FLEET_KEY[..length]);
+            prop_assert_eq!(chunks_of(guess.as_bytes(), 99, &[]), [Chunk::Text(guess)]);
         }
     }
 

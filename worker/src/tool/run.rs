@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use toolfleet_protocol::{Agent, CallId, Event, EventLine, Failure, Json, Progress, Tenant, Timestamp, Trace};
 
-use super::{Secret, Storage, Store, Tool, output::Output, scrub::Scrubber};
+use super::{KnownSecrets, Secret, Storage, Store, Tool, output::Output, scrub::Scrubber};
 
 /// Whom a call is for.
 #[derive(Debug, Clone)]
@@ -80,9 +80,11 @@ struct Shared {
 }
 
 impl Run {
-    pub(crate) fn new(tool: &dyn Tool, context: Context) -> Self {
+    pub(crate) fn new(tool: &dyn Tool, context: Context, known: Arc<KnownSecrets>) -> Self {
         let token = context.connection.as_ref().map(|connection| &connection.token);
-        let output = Output::new(Scrubber::new(tool.secrets().iter().chain(tool.oauth_client_secret()).chain(token)));
+        let output = Output::new(
+            Scrubber::new(tool.secrets().iter().chain(tool.oauth_client_secret()).chain(token)).knowing(known),
+        );
         let (toolkit, is_personal) = (tool.definition().toolkit.clone(), false.into());
         Self(Arc::new(Shared {
             context,
@@ -96,7 +98,7 @@ impl Run {
 
     /// Runs `tool` once without a fleet, as a unit test would, and gives its result and the events that it sent.
     pub async fn locally(tool: &dyn Tool, arguments: Json, context: Context) -> (Result<Json, Failure>, Vec<Event>) {
-        let run = Self::new(tool, context);
+        let run = Self::new(tool, context, Arc::default());
         let _stop = run.stop_on_drop();
         let mut lines = Vec::new();
         let mut work = tool.run(arguments, run.clone());

@@ -1,7 +1,12 @@
-//! Removes secrets from what a tool says.
+//! Removes secrets from what a tool says: its own, and those that it could only have come by on the worker's machine.
 
+use std::{ops::Range, sync::Arc};
+
+use aho_corasick::AhoCorasick;
+use base64::prelude::*;
 use memchr::memmem;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
 use toolfleet_protocol::Json;
 
 use super::Secret;
@@ -9,41 +14,53 @@ use super::Secret;
 pub const MASK: &str = "[secret]";
 
 /// Shorter values, such as a region or a port, would match ordinary output.
-const SHORTEST_SECRET: usize = 8;
+const SHORTEST_OWN: usize = 8;
+/// One toolkit's weak password must not garble what the others say.
+const SHORTEST_FOREIGN: usize = 12;
+/// Output is held back as the start of a foreign secret only once this much of it matches. Where chunks end would
+/// otherwise let a caller spell out the fleet's keys through any tool that echoes.
+pub const TELLING_START: usize = 16;
 const RESERVED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// Knows each secret as it is, and as JSON and URLs spell it.
-pub struct Scrubber {
+/// All the secrets that a worker knows: the fleet's, and every toolkit's.
+#[derive(Default)]
+pub struct KnownSecrets {
     spellings: Vec<String>,
+    /// Finds the telling start of each spelling.
+    starts: Option<AhoCorasick>,
+}
+
+pub struct Scrubber {
+    own: Vec<String>,
+    known: Option<Arc<KnownSecrets>>,
+}
+
+impl KnownSecrets {
+    pub fn new<'a>(secrets: impl Iterator<Item = &'a Secret>) -> Self {
+        let spellings = spellings(secrets, SHORTEST_FOREIGN);
+        let starts = spellings.iter().map(|spelling| &spelling.as_bytes()[..spelling.len().min(TELLING_START)]);
+        Self { starts: AhoCorasick::new(starts).ok(), spellings }
+    }
+
+    /// Each place where a spelling may start, and that spelling.
+    fn candidates<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = (usize, &'a [u8])> {
+        let found = self.starts.iter().flat_map(move |starts| starts.find_overlapping_iter(bytes));
+        found.map(|start| (start.start(), self.spellings[start.pattern()].as_bytes()))
+    }
 }
 
 impl Scrubber {
-    pub fn new<'a>(secrets: impl Iterator<Item = &'a Secret>) -> Self {
-        let mut spellings = Vec::new();
-        for secret in secrets.map(Secret::expose).filter(|secret| secret.len() >= SHORTEST_SECRET) {
-            let in_url = utf8_percent_encode(secret, RESERVED_IN_URLS).to_string();
-            spellings.extend([secret.to_owned(), escaped(secret), escaped(secret).replace('/', "\\/"), in_url]);
-        }
-        // Longest first, so that a secret that contains another is masked whole.
-        spellings.sort_by(|one, other| other.len().cmp(&one.len()).then(one.cmp(other)));
-        spellings.dedup();
-        Self { spellings }
+    pub fn new<'a>(own: impl Iterator<Item = &'a Secret>) -> Self {
+        Self { own: spellings(own, SHORTEST_OWN), known: None }
     }
 
-    pub fn bytes(&self, mut bytes: Vec<u8>) -> Vec<u8> {
-        for spelling in &self.spellings {
-            let (mut masked, mut rest) = (Vec::new(), 0);
-            for at in memmem::find_iter(&bytes, spelling) {
-                masked.extend_from_slice(&bytes[rest..at]);
-                masked.extend_from_slice(MASK.as_bytes());
-                rest = at + spelling.len();
-            }
-            if rest > 0 {
-                masked.extend_from_slice(&bytes[rest..]);
-                bytes = masked;
-            }
-        }
-        bytes
+    pub(crate) fn knowing(self, known: Arc<KnownSecrets>) -> Self {
+        Self { known: Some(known), ..self }
+    }
+
+    pub fn bytes(&self, bytes: Vec<u8>) -> Vec<u8> {
+        let secrets = self.find(&bytes);
+        if secrets.is_empty() { bytes } else { masked(&bytes, 0, &secrets) }
     }
 
     pub fn text(&self, text: String) -> String {
@@ -51,23 +68,90 @@ impl Scrubber {
     }
 
     pub fn json(&self, json: Json) -> Json {
-        // Text that was JSON already, such as a printed response, is escaped a second time inside a result.
-        let twice: Vec<_> = self.spellings.iter().map(|spelling| escaped(spelling)).collect();
-        let found: Vec<_> = twice.iter().chain(&self.spellings).filter(|text| json.as_str().contains(*text)).collect();
-        if found.is_empty() {
+        let json = self.binary(&json).unwrap_or(json);
+        let secrets = self.find(json.as_str().as_bytes());
+        if secrets.is_empty() {
             return json;
         }
-        let masked = found.into_iter().fold(json.to_string(), |text, spelling| text.replace(spelling, MASK));
+        let masked = masked(json.as_str().as_bytes(), 0, &secrets);
         // A secret that stood as a number leaves no valid JSON behind.
-        masked.parse().unwrap_or_else(|_| Json::of(&masked))
+        Json::from_slice(&masked).unwrap_or_else(|_| Json::of(&String::from_utf8_lossy(&masked)))
+    }
+
+    /// A result that is bytes, if a secret had to be taken out of them.
+    fn binary(&self, json: &Json) -> Option<Json> {
+        #[derive(Serialize, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Binary<'a> {
+            media_type: String,
+            base64: &'a str,
+        }
+        let text = Some(json.as_str()).filter(|text| text.starts_with(r#"{"media_type":"#))?;
+        let Binary { media_type, base64 } = serde_json::from_str(text).ok()?;
+        let bytes = BASE64_STANDARD.decode(base64).ok()?;
+        let secrets = Some(self.find(&bytes)).filter(|secrets| !secrets.is_empty())?;
+        Some(Json::of(&Binary { media_type, base64: &BASE64_STANDARD.encode(masked(&bytes, 0, &secrets)) }))
+    }
+
+    /// Where the secrets are, in order. Those that overlap count as one.
+    pub fn find(&self, bytes: &[u8]) -> Vec<Range<usize>> {
+        let own = self.own.iter().flat_map(|own| memmem::find_iter(bytes, own).map(|at| at..at + own.len()));
+        let known = self
+            .known
+            .iter()
+            .flat_map(|known| known.candidates(bytes))
+            .filter(|(at, spelling)| bytes[*at..].starts_with(spelling));
+        let mut found: Vec<_> = own.chain(known.map(|(at, spelling)| at..at + spelling.len())).collect();
+        found.sort_by_key(|span| span.start);
+        found.dedup_by(|later, earlier| {
+            let overlaps = later.start < earlier.end;
+            earlier.end = if overlaps { earlier.end.max(later.end) } else { earlier.end };
+            overlaps
+        });
+        found
     }
 
     /// How many bytes at the end could be the start of a secret.
     pub fn unfinished_secret(&self, bytes: &[u8]) -> usize {
-        let overlap =
-            |spelling: &String| (1..spelling.len()).rfind(|length| bytes.ends_with(&spelling.as_bytes()[..*length]));
-        self.spellings.iter().filter_map(overlap).max().unwrap_or(0)
+        let overlap = |own: &String| (1..own.len()).rfind(|length| bytes.ends_with(&own.as_bytes()[..*length]));
+        let known = self
+            .known
+            .iter()
+            .flat_map(|known| known.candidates(bytes))
+            .filter(|(at, spelling)| spelling.starts_with(&bytes[*at..]));
+        self.own.iter().filter_map(overlap).chain(known.map(|(at, _)| bytes.len() - at)).max().unwrap_or(0)
     }
+}
+
+/// What follows `from` in `bytes`, with a mask for each of `secrets`.
+pub fn masked(bytes: &[u8], mut from: usize, secrets: &[Range<usize>]) -> Vec<u8> {
+    let mut masked = Vec::with_capacity(bytes.len());
+    for secret in secrets {
+        masked.extend_from_slice(&bytes[from..secret.start.max(from)]);
+        masked.extend_from_slice(MASK.as_bytes());
+        from = secret.end.max(from);
+    }
+    masked.extend_from_slice(&bytes[from..]);
+    masked
+}
+
+/// Each secret as it is, as URLs spell it, and as JSON does: once, and twice for JSON that is printed inside a result.
+fn spellings<'a>(secrets: impl Iterator<Item = &'a Secret>, shortest: usize) -> Vec<String> {
+    let mut secrets: Vec<_> = secrets.map(Secret::expose).filter(|secret| secret.len() >= shortest).collect();
+    secrets.sort_unstable();
+    secrets.dedup();
+    let mut spellings = Vec::new();
+    for secret in secrets {
+        let in_url = utf8_percent_encode(secret, RESERVED_IN_URLS).to_string();
+        if in_url != secret {
+            let in_json = [escaped(secret), escaped(secret).replace('/', "\\/")];
+            spellings.extend(in_json.iter().map(|once| escaped(once)).chain(in_json.clone()).chain([secret.into()]));
+        }
+        spellings.push(in_url);
+    }
+    spellings.sort_unstable();
+    spellings.dedup();
+    spellings
 }
 
 fn escaped(text: &str) -> String {
@@ -83,10 +167,15 @@ mod tests {
 
     #[test]
     fn every_spelling_is_masked() {
-        let scrubber = Scrubber::new([Secret::new("a/b\"c d+key"), Secret::new("eu-1")].iter());
-        assert_eq!(scrubber.text("?k=a%2Fb%22c%20d%2Bkey in eu-1".into()), "?k=[secret] in eu-1");
-        let printed = json!({"key": "a/b\"c d+key"}).to_string();
-        let result = scrubber.json(Json::of(&json!(["a/b\"c d+key", printed])));
-        assert_eq!(result, Json::of(&json!(["[secret]", r#"{"key":"[secret]"}"#])));
+        let secrets = [Secret::new("a/b\"c d+long-key"), Secret::new("eu-1")];
+        let as_known = Scrubber::new([].iter()).knowing(Arc::new(KnownSecrets::new(secrets.iter())));
+        for scrubber in [Scrubber::new(secrets.iter()), as_known] {
+            assert_eq!(scrubber.text("?k=a%2Fb%22c%20d%2Blong-key in eu-1".into()), "?k=[secret] in eu-1");
+            let printed = json!({"key": secrets[0].expose()}).to_string();
+            let result = scrubber.json(Json::of(&json!([secrets[0].expose(), printed])));
+            assert_eq!(result, Json::of(&json!(["[secret]", r#"{"key":"[secret]"}"#])));
+            let binary = |text: &str| Json::of(&json!({"media_type": "a/b", "base64": BASE64_STANDARD.encode(text)}));
+            assert_eq!(scrubber.json(binary("\0a/b\"c d+long-key")), binary("\0[secret]"));
+        }
     }
 }

@@ -1,0 +1,104 @@
+//! Users' and tenants' credentials for toolkits, and the links by which users give them.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use toolfleet_protocol::{Tenant, Timestamp};
+
+use super::{Keyring, Sealed, Store, Table, token};
+use crate::{Bus, Result};
+
+/// A token is refreshed this long before it expires, or after three quarters of a short life.
+const REFRESH_AHEAD: Duration = Duration::from_secs(60);
+
+/// Whose credential, and for what. The seal binds all three.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holder {
+    pub tenant: Tenant,
+    /// Unset, the whole tenant.
+    pub user_id: Option<String>,
+    pub toolkit: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StoredConnection {
+    pub holder: Holder,
+    /// Random. A refresh keeps it, and connecting again does not.
+    pub id: String,
+    /// The sealed [`Tokens`], and when they were got.
+    pub tokens: Sealed,
+    pub issued_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+    pub can_refresh: bool,
+    /// One worker is refreshing the tokens, and has until then.
+    pub refreshing_until: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Tokens {
+    pub access: String,
+    pub refresh: Option<String>,
+}
+
+/// Leave to connect by OAuth. It is not stored: sealed, it is the link.
+#[derive(Serialize, Deserialize)]
+pub struct Invitation {
+    pub holder: Holder,
+    /// The id of the connection that there was. Once there is another, the invitation is spent.
+    pub replaces: Option<String>,
+    pub issued_at: Timestamp,
+}
+
+impl Bus {
+    /// Keyed by [`Holder::key`].
+    pub fn connections(&self) -> Table<StoredConnection> {
+        self.table(Store::Data, "connections")
+    }
+}
+
+impl Holder {
+    pub fn key(&self) -> String {
+        format!("{}.{}.{}", self.tenant, token(self.user_id.as_deref().as_slice()), token(&[&self.toolkit]))
+    }
+
+    /// Matches the keys of a tenant's connections, or of those of one user or toolkit.
+    pub fn pattern(tenant: &Tenant, user_id: Option<&str>, toolkit: Option<&str>) -> String {
+        let part = |text: Option<&str>| text.map_or("*".into(), |text| token(&[text]));
+        format!("{tenant}.{}.{}", part(user_id), part(toolkit))
+    }
+}
+
+impl StoredConnection {
+    pub fn new(keyring: &Keyring, holder: Holder, tokens: &Tokens, expires_in: Option<Duration>) -> Result<Self> {
+        let (id, issued_at) = (format!("{:016x}", fastrand::u64(..)), Timestamp::now());
+        let (expires_at, can_refresh) = (expires_in.map(|life| issued_at + life), tokens.refresh.is_some());
+        let tokens = keyring.seal(&holder, tokens)?;
+        Ok(Self { holder, id, tokens, issued_at, expires_at, can_refresh, refreshing_until: None })
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.expires_at.is_some_and(|at| at <= Timestamp::now())
+    }
+
+    pub fn expires_soon(&self) -> bool {
+        self.expires_at.is_some_and(|at| at.remaining() <= REFRESH_AHEAD.min((at - self.issued_at) / 4))
+    }
+}
+
+impl Invitation {
+    /// How long a link works.
+    pub const LIFE: Duration = Duration::from_secs(3600);
+    const PLACE: &str = "invitation";
+
+    pub fn link(&self, keyring: &Keyring, gateway_url: &str) -> Result<String> {
+        // Without the names of its fields, since a model may have to copy the link.
+        let Self { holder: Holder { tenant, user_id, toolkit }, replaces, issued_at } = self;
+        let sealed = keyring.seal(&Self::PLACE, &((tenant, user_id, toolkit), replaces, issued_at))?;
+        Ok(format!("{gateway_url}/v1/connect/{}", sealed.0))
+    }
+
+    /// Reads the last segment of a link.
+    pub fn open(keyring: &Keyring, sealed: &Sealed) -> Result<Self> {
+        keyring.open(&Self::PLACE, sealed)
+    }
+}

@@ -1,0 +1,130 @@
+//! Connections, and the two pages of the OAuth flow that a user's browser passes.
+
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    http::{HeaderName, StatusCode, header},
+    response::{IntoResponse, Redirect, Response},
+};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::{
+    State,
+    request::{JsonBody, Path, Query},
+};
+use crate::{
+    Service,
+    service::{
+        Callback, Caller, ConnectionInfo, ConnectionPage, ConnectionQuery, Link, LinkRequest, NewConnection, Refusal,
+        ResealReport,
+    },
+};
+
+/// The addresses of these pages must not be passed on or kept.
+const PRIVATE: [(HeaderName, &str); 2] =
+    [(header::REFERRER_POLICY, "no-referrer"), (header::CACHE_CONTROL, "no-store")];
+
+pub fn routes() -> OpenApiRouter<Arc<Service>> {
+    OpenApiRouter::new()
+        .routes(routes!(list_connections))
+        .routes(routes!(put_user_connection, delete_user_connection))
+        .routes(routes!(put_tenant_connection, delete_tenant_connection))
+        .routes(routes!(create_connection_link))
+        .routes(routes!(reseal_connections))
+        .routes(routes!(connect))
+        .routes(routes!(oauth_callback))
+}
+
+/// Lists the tenant's connections, without their tokens.
+#[utoipa::path(get, path = "/v1/connections", tag = "connections", params(ConnectionQuery),
+    responses((status = 200, description = "One page", body = ConnectionPage)))]
+async fn list_connections(
+    service: State,
+    caller: Caller,
+    Query(query): Query<ConnectionQuery>,
+) -> Result<Json<ConnectionPage>, Refusal> {
+    Ok(Json(service.connections(&caller, query).await?))
+}
+
+/// Stores a user's credential for a toolkit.
+#[utoipa::path(put, path = "/v1/connections/{user_id}/{toolkit}", tag = "connections",
+    params(("user_id" = String, Path), ("toolkit" = String, Path)), request_body = NewConnection,
+    responses((status = 200, description = "The user's connection", body = ConnectionInfo)))]
+async fn put_user_connection(
+    service: State,
+    caller: Caller,
+    Path((user, toolkit)): Path<(String, String)>,
+    JsonBody(new): JsonBody<NewConnection>,
+) -> Result<Json<ConnectionInfo>, Refusal> {
+    Ok(Json(service.put_connection(&caller, Some(user), toolkit, new).await?))
+}
+
+/// Deletes a user's credential.
+#[utoipa::path(delete, path = "/v1/connections/{user_id}/{toolkit}", tag = "connections",
+    params(("user_id" = String, Path), ("toolkit" = String, Path)), responses((status = 204, description = "It is gone")))]
+async fn delete_user_connection(
+    service: State,
+    caller: Caller,
+    Path((user, toolkit)): Path<(String, String)>,
+) -> Result<StatusCode, Refusal> {
+    service.delete_connection(&caller, Some(user), toolkit).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Stores the tenant's credential for a toolkit, which serves the users who have none.
+#[utoipa::path(put, path = "/v1/connections/{toolkit}", tag = "connections", params(("toolkit" = String, Path)),
+    request_body = NewConnection, responses((status = 200, description = "The tenant's connection", body = ConnectionInfo)))]
+async fn put_tenant_connection(
+    service: State,
+    caller: Caller,
+    Path(toolkit): Path<String>,
+    JsonBody(new): JsonBody<NewConnection>,
+) -> Result<Json<ConnectionInfo>, Refusal> {
+    Ok(Json(service.put_connection(&caller, None, toolkit, new).await?))
+}
+
+/// Deletes the tenant's credential.
+#[utoipa::path(delete, path = "/v1/connections/{toolkit}", tag = "connections", params(("toolkit" = String, Path)),
+    responses((status = 204, description = "It is gone")))]
+async fn delete_tenant_connection(
+    service: State,
+    caller: Caller,
+    Path(toolkit): Path<String>,
+) -> Result<StatusCode, Refusal> {
+    service.delete_connection(&caller, None, toolkit).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Makes a link by which a user, or somebody for the whole tenant, connects by OAuth.
+#[utoipa::path(post, path = "/v1/connection-links", tag = "connections", request_body = LinkRequest,
+    responses((status = 200, description = "The link", body = Link)))]
+async fn create_connection_link(
+    service: State,
+    caller: Caller,
+    JsonBody(request): JsonBody<LinkRequest>,
+) -> Result<Json<Link>, Refusal> {
+    Ok(Json(service.connection_link(&caller, request).await?))
+}
+
+/// Seals every tenant's connections under the current secret key.
+#[utoipa::path(post, path = "/v1/reseal", tag = "connections",
+    responses((status = 200, description = "What was done", body = ResealReport)))]
+async fn reseal_connections(service: State, caller: Caller) -> Result<Json<ResealReport>, Refusal> {
+    Ok(Json(service.reseal_connections(&caller).await?))
+}
+
+/// Sends a user's browser on to the authorization server.
+#[utoipa::path(get, path = "/v1/connect/{link}", tag = "connections", security(()), params(("link" = String, Path)),
+    responses((status = 303, description = "The server's page", headers(("Location" = String)))))]
+async fn connect(service: State, Path(link): Path<String>) -> Result<Response, Refusal> {
+    Ok((PRIVATE, Redirect::to(service.begin_connecting(link).await?.as_str())).into_response())
+}
+
+/// Takes a user's browser back from the authorization server. Register this as the client's redirect URI.
+#[utoipa::path(get, path = "/v1/oauth/callback", tag = "connections", security(()), params(Callback),
+    responses((status = 200, description = "The connection is stored", body = String)))]
+async fn oauth_callback(service: State, Query(callback): Query<Callback>) -> Result<Response, Refusal> {
+    let toolkit = service.finish_connecting(callback).await?;
+    Ok((PRIVATE, format!("Connected to {toolkit}. You can close this page.\n")).into_response())
+}

@@ -1,0 +1,150 @@
+//! Connecting by OAuth 2's authorization code flow, with PKCE.
+//!
+//! Nothing is stored until the flow ends: the link and the `state` carry all that is needed, sealed, so any gateway
+//! can take any step.
+
+use std::{sync::Arc, time::Duration};
+
+use base64::prelude::*;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use toolfleet_bus::{Errand, Grant, Invitation, Listed, Sealed, StoredConnection, TenantRow};
+use toolfleet_protocol::{CallError, Code, OAuthClient, Timestamp};
+use url::Url;
+
+use super::{Caller, Service, keys::random_hex};
+
+const STATE: &str = "state";
+/// How far the clock of whoever made a link may be behind that of whoever made its tenant.
+const CLOCK_SKEW: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LinkRequest {
+    pub toolkit: String,
+    /// Unset, the link connects the whole tenant.
+    pub user_id: Option<String>,
+}
+
+#[derive(Debug, Serialize, utoipa::ToSchema)]
+pub struct Link {
+    /// For a browser. Whoever opens it chooses the account.
+    pub url: String,
+    pub expires_at: Timestamp,
+}
+
+/// What an authorization server sends the user's browser back with.
+#[derive(Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Callback {
+    state: String,
+    code: Option<String>,
+    error: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Flow(Invitation, Verifier);
+
+type Verifier = String;
+
+impl Service {
+    pub async fn connection_link(&self, caller: &Caller, request: LinkRequest) -> Result<Link, CallError> {
+        let holder = caller.holder(request.user_id, request.toolkit)?;
+        self.require_standing(caller)?;
+        self.oauth_tool(&holder.toolkit).await?;
+        self.enrol(&caller.tenant).await?;
+        let replaces = self.bus.connections().get(&holder.key()).await?.row.map(|row| row.id);
+        let invitation = Invitation { holder, replaces, issued_at: Timestamp::now() };
+        let url = invitation.link(&self.settings.keyring, &self.settings.public_url)?;
+        Ok(Link { url, expires_at: invitation.issued_at + Invitation::LIFE })
+    }
+
+    /// Gives the address of the authorization server's page, for the last segment of a link.
+    pub async fn begin_connecting(&self, link: String) -> Result<Url, CallError> {
+        let invitation = Invitation::open(&self.settings.keyring, &Sealed(link)).map_err(|_| not_ours("link"))?;
+        self.check_invitation(&invitation).await?;
+        let (_, client) = self.oauth_tool(&invitation.holder.toolkit).await?;
+        let verifier = random_hex(32);
+        let challenge = BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(&verifier));
+        let Sealed(state) = self.settings.keyring.seal(&STATE, &Flow(invitation, verifier))?;
+        let own = [
+            ("response_type", "code"),
+            ("client_id", &client.client_id),
+            ("redirect_uri", &self.redirect_uri()),
+            ("state", &state),
+            ("code_challenge", &challenge),
+            ("code_challenge_method", "S256"),
+            ("scope", &client.scopes.join(" ")),
+        ];
+        let own = own.into_iter().filter(|(_, value)| !value.is_empty());
+        let more = client.params.iter().map(|(name, value)| (&**name, &**value));
+        let more = more.filter(|(name, _)| !own.clone().any(|(taken, _)| taken == *name));
+        Url::parse_with_params(&client.authorize_url, own.clone().chain(more)).map_err(|error| {
+            CallError::new(Code::Conflict, format!("the toolkit's `authorize_url` is not valid: {error}"))
+        })
+    }
+
+    /// Stores the connection, and gives the name of its toolkit.
+    pub async fn finish_connecting(&self, callback: Callback) -> Result<String, CallError> {
+        let keyring = &self.settings.keyring;
+        let Flow(invitation, verifier) =
+            keyring.open(&STATE, &Sealed(callback.state)).map_err(|_| not_ours("`state`"))?;
+        let Some(code) = callback.code.filter(|_| callback.error.is_none()) else {
+            let why = callback.error.as_deref().unwrap_or("no code");
+            let message = format!("nothing was connected: the authorization server answered `{why:.80}`");
+            return Err(CallError::new(Code::InvalidRequest, message));
+        };
+        // Before the code is used: a server that sees one twice revokes the tokens that it gave for it.
+        self.check_invitation(&invitation).await?;
+        let holder = invitation.holder.clone();
+        let tool = self.oauth_tool(&holder.toolkit).await?.0.definition.slug.clone();
+        let worker = self.any_worker(|worker| worker.tools.contains_key(&tool)).await?;
+        let grant = keyring.seal(&holder, &Grant { code, verifier, redirect_uri: self.redirect_uri() })?;
+        let connection: StoredConnection =
+            self.bus.send_errand(&worker, &Errand::Exchange { tool, holder, grant }).await?;
+        let revision = self.check_invitation(&invitation).await?;
+        self.bus.connections().swap(&invitation.holder.key(), revision, Some(&connection), None).await?;
+        Ok(invitation.holder.toolkit)
+    }
+
+    /// What a worker needs in order to tell a caller how to connect.
+    pub(super) async fn address_for(&self, caller: &Caller, tool: &Listed) -> Result<Option<String>, CallError> {
+        let Some(need) = &tool.definition.connection else { return Ok(None) };
+        if need.oauth.is_some() && self.tenants.get(&TenantRow::key(&caller.tenant)).is_none() {
+            Box::pin(self.enrol(&caller.tenant)).await?;
+        }
+        Ok(Some(self.settings.public_url.clone()))
+    }
+
+    /// Gives the revision of the connection that a valid invitation may replace.
+    async fn check_invitation(&self, invitation: &Invitation) -> Result<u64, CallError> {
+        let Invitation { holder, replaces, issued_at } = invitation;
+        let tenant = self.bus.tenants().get(&TenantRow::key(&holder.tenant)).await?.row;
+        let stored = self.bus.connections().get(&holder.key()).await?;
+        let is_same_tenant = tenant.is_some_and(|tenant| tenant.created_at <= *issued_at + CLOCK_SKEW);
+        if !is_same_tenant || stored.row.map(|row| row.id) != *replaces || issued_at.elapsed() > Invitation::LIFE {
+            return Err(CallError::new(Code::Expired, "this link has been used or has expired: ask for a new one"));
+        }
+        self.require_active(&holder.tenant).map(|()| stored.revision)
+    }
+
+    /// A tool of the toolkit that has its OAuth client: one that a worker serves, if there is one.
+    async fn oauth_tool(&self, toolkit: &str) -> Result<(Arc<Listed>, OAuthClient), CallError> {
+        self.catalog.catch_up().await?;
+        let tools: Vec<_> =
+            self.catalog.rows().values().filter(|it| it.definition.toolkit == toolkit).cloned().collect();
+        let with_client = |tool: Arc<Listed>| Some((tool.clone(), tool.definition.connection.as_ref()?.oauth.clone()?));
+        let missing =
+            || CallError::new(Code::NotFound, format!("there is no toolkit `{toolkit}` with an OAuth client"));
+        let clients = tools.into_iter().filter_map(with_client);
+        clients.max_by_key(|(tool, _)| self.is_served(&tool.definition.slug)).ok_or_else(missing)
+    }
+
+    fn redirect_uri(&self) -> String {
+        format!("{}/v1/oauth/callback", self.settings.public_url)
+    }
+}
+
+fn not_ours(what: &str) -> CallError {
+    CallError::new(Code::InvalidRequest, format!("this {what} was not made by this fleet, or was not copied whole"))
+}

@@ -1,0 +1,75 @@
+//! Listing, suspending and deleting tenants.
+
+use axum::{http::StatusCode, response::IntoResponse};
+
+use crate::harness::*;
+
+#[tokio::test]
+async fn a_suspended_tenant_is_refused_and_no_other() {
+    let fleet = Fleet::new();
+    let up = fleet.up().await;
+    let admin = up.api();
+    let ann = admin.agent("ann", json!({"tenant": "acme", "tools": ["*"]})).await;
+    let date = |api: &Api| api.call("current_date", json!({}));
+    admin.put("/v1/tenants/acme", json!({"suspended": true})).await.ok();
+    assert_contains(ann.get("/v1/tools").await.error(403, "forbidden"), "suspended");
+    date(&admin).header("Toolfleet-Tenant", "acme").await.error(403, "forbidden");
+    date(&admin).await.data();
+    let listed = admin.get("/v1/tenants").await;
+    let acme = json!({"name": "acme", "suspended": true, "deleting": false, "agents": 1, "unfinished_calls": 0});
+    assert_eq!((&listed["tenants"][0], &listed["tenants"][1]["name"]), (&acme, &json!("default")));
+
+    admin.put("/v1/tenants/acme", json!({"suspended": false})).await.ok();
+    date(&ann).await.data();
+    admin.put("/v1/tenants/acne", json!({"suspended": true})).await.error(404, "not_found");
+    admin.put("/v1/tenants/acme", json!({})).await.error(400, "invalid_request");
+    admin.delete("/v1/tenants/*").await.error(400, "invalid_request");
+}
+
+#[tokio::test]
+async fn nothing_is_left_of_a_deleted_tenant_and_all_of_another() {
+    let fleet = Fleet::new();
+    let busy =
+        Upstream::start(async |_| (StatusCode::TOO_MANY_REQUESTS, [("Retry-After", "600")]).into_response()).await;
+    fleet.script("shared", "effect = 'read'\ncache = '1h'\nrate = '100/s'\nconcurrency = 9", "cat");
+    fleet.script("each", "rate = ['100/s', '999/day']\nrate_per = 'user'", "cat");
+    fleet.script("endless", "concurrency = 1", "while echo $TOOLFLEET_TENANT; do sleep 0.05; done");
+    fleet.tool("throttled", &format!("http.url = '{}'\nhttp.headers.Key = '{{{{ connection.token }}}}'", busy.url));
+    let (nats, gateway) = (fleet.nats().await, fleet.gateway().await);
+    let _worker = fleet.worker().await;
+    let admin = gateway.api();
+    let fill = async |name: &str| {
+        let settings = json!({"tenant": name, "tools": ["*"], "rate": "9999/day", "manages_connections": true});
+        let agent = admin.agent(&format!("{name}-bot"), settings).await;
+        let call =
+            |slug, text: String| agent.call(slug, json!({"text": text})).field("user_id", format!("{name}-user"));
+        agent.put(&format!("/v1/connections/{name}-user/throttled"), json!({"token": "a-long-token"})).await.ok();
+        call("throttled", name.into()).await.error(200, "tool_failed");
+        for text in [name.into(), name.repeat(40_000)] {
+            call("shared", text.clone()).await.data();
+            call("each", text.clone()).await.data();
+            call("each", text.clone()).header("Idempotency-Key", &text.len().to_string()).await.data();
+        }
+        agent
+    };
+    let (doomed, _) = (fill("doomed").await, fill("spared").await);
+    let mut running = doomed.call("endless", json!({})).stream().await;
+    running.until("chunk").await;
+    doomed.call("endless", json!({})).detach().await;
+    let holding = async |name: &str| {
+        let contents = nats.contents().await.into_iter().filter(|line| line.contains(name));
+        contents.map(|line| format!("{line:.300}")).collect::<Vec<_>>()
+    };
+    let lasting = async || holding("spared").await.iter().filter(|line| !line.starts_with("TF_LIMITS")).count();
+    let before = lasting().await;
+
+    admin.delete("/v1/tenants/doomed").await.ok();
+    assert_eq!((holding("doomed").await, lasting().await), (vec![], before));
+    doomed.get("/v1/tools").await.error(401, "unauthorized");
+    assert_eq!(admin.get("/v1/tenants").await["tenants"][0]["name"], "spared");
+
+    // The name can be used again at once, with nothing inherited.
+    let again = admin.agent("doomed-bot", json!({"tenant": "doomed", "tools": ["*"]})).await;
+    let call = again.call("shared", json!({"text": "doomed"})).field("user_id", "doomed-user").await;
+    assert_eq!((&call["successful"], &call["cached"]), (&json!(true), &json!(false)));
+}

@@ -1,0 +1,106 @@
+//! Requests to an OAuth 2 token endpoint (RFC 6749, sections 4.1.3 and 6).
+
+use std::{sync::OnceLock, time::Duration};
+
+use reqwest::{Client, StatusCode, header, redirect};
+use serde_json::Value;
+use toolfleet_bus::Tokens;
+use toolfleet_protocol::OAuthClient;
+use url::form_urlencoded;
+
+use crate::Tool;
+
+pub const REQUEST_TIME: Duration = Duration::from_secs(15);
+const ANSWER_BYTES: usize = 256 * 1024;
+
+/// Made on first use, since that reads the system's certificates.
+#[derive(Default)]
+pub struct TokenClient(OnceLock<reqwest::Result<Client>>);
+
+pub struct Issued {
+    pub tokens: Tokens,
+    pub expires_in: Option<Duration>,
+}
+
+/// None of these holds the server's own words, which may quote a token.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum TokenError {
+    #[error("the authorization server no longer accepts the grant")]
+    InvalidGrant,
+    #[error("the authorization server refused the request ({0}): check the toolkit's OAuth client")]
+    Refused(String),
+    #[error("the authorization server is unavailable ({0})")]
+    Unavailable(String),
+}
+
+pub fn client_of(tool: &dyn Tool) -> Option<&OAuthClient> {
+    tool.definition().connection.as_ref()?.oauth.as_ref()
+}
+
+impl TokenClient {
+    pub async fn request(&self, tool: &dyn Tool, grant: &[(&str, &str)]) -> Result<Issued, TokenError> {
+        let oauth = client_of(tool).ok_or_else(|| TokenError::Refused("there is no client".into()))?;
+        let http = self.0.get_or_init(|| {
+            #[allow(deprecated, reason = "it lacks only post-quantum key exchange")]
+            let _ = rustls::crypto::ring::default_provider().install_default();
+            // A redirect would take the grant and the client's secret elsewhere.
+            Client::builder().redirect(redirect::Policy::none()).timeout(REQUEST_TIME).build()
+        });
+        let http = http.as_ref().map_err(|error| TokenError::Refused(error.to_string()))?;
+        let (mut request, mut form) = (http.post(&oauth.token_url), grant.to_vec());
+        match tool.oauth_client_secret().map(|secret| secret.expose()) {
+            Some(secret) => {
+                let encoded = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+                request = request.basic_auth(encoded(&oauth.client_id), Some(encoded(secret)));
+            }
+            None => form.push(("client_id", &oauth.client_id)),
+        }
+        let unavailable = |error: reqwest::Error| TokenError::Unavailable(error.without_url().to_string());
+        let request = request.header(header::ACCEPT, "application/json").form(&form);
+        let (mut response, mut body) = (request.send().await.map_err(unavailable)?, Vec::new());
+        while let Some(chunk) = response.chunk().await.map_err(unavailable)?.filter(|_| body.len() < ANSWER_BYTES) {
+            body.extend_from_slice(&chunk);
+        }
+        read_answer(response.status(), &serde_json::from_slice(&body).unwrap_or_default())
+    }
+}
+
+/// GitHub and Slack report errors with status 200, and some servers write `expires_in` as text.
+fn read_answer(status: StatusCode, answer: &Value) -> Result<Issued, TokenError> {
+    let text = |field: &str| answer[field].as_str().filter(|text| !text.is_empty());
+    if let Some(access) = text("access_token").filter(|_| status.is_success()) {
+        let seconds = answer["expires_in"].as_f64().or_else(|| text("expires_in")?.parse().ok());
+        let expires_in = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let tokens = Tokens { access: access.into(), refresh: text("refresh_token").map(Into::into) };
+        return Ok(Issued { tokens, expires_in: expires_in.filter(|life| !life.is_zero()) });
+    }
+    let is_code = |code: &&str| code.len() <= 40 && code.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
+    Err(match text("error").filter(is_code) {
+        _ if status.is_server_error() || matches!(status.as_u16(), 408 | 429) => {
+            TokenError::Unavailable(status.to_string())
+        }
+        Some("invalid_grant" | "bad_refresh_token" | "bad_verification_code" | "invalid_refresh_token") => {
+            TokenError::InvalidGrant
+        }
+        Some(code @ ("temporarily_unavailable" | "server_error")) => TokenError::Unavailable(code.into()),
+        code => TokenError::Refused(code.map_or_else(|| status.to_string(), Into::into)),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_refused_grant_ends_a_connection() {
+        let read = |status, answer| read_answer(StatusCode::from_u16(status).unwrap(), &answer).map(|it| it.expires_in);
+        assert_eq!(read(200, json!({"access_token": "a", "expires_in": "60"})), Ok(Some(Duration::from_secs(60))));
+        assert_eq!(read(200, json!({"access_token": "a", "expires_in": 0})), Ok(None));
+        assert_eq!(read(400, json!({"error": "invalid_grant"})), Err(TokenError::InvalidGrant));
+        assert_eq!(read(200, json!({"error": "bad_refresh_token"})), Err(TokenError::InvalidGrant));
+        assert!(matches!(read(503, json!({"error": "invalid_grant"})), Err(TokenError::Unavailable(_))));
+        assert_eq!(read(401, json!({"error": "no token 4f9a"})), Err(TokenError::Refused("401 Unauthorized".into())));
+    }
+}

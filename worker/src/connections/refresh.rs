@@ -1,0 +1,86 @@
+//! Refreshing a connection once for the whole fleet: many servers take each refresh token once, and punish a second try.
+
+use std::{sync::Arc, time::Duration};
+
+use toolfleet_bus::{Error, StoredConnection, Tokens, Versioned};
+use toolfleet_protocol::{Failure, FailureKind, Timestamp};
+
+use super::oauth::{REQUEST_TIME, TokenError, client_of};
+use crate::{Tool, worker::Core};
+
+/// How long the others wait for the worker that refreshes, before they take it for lost.
+const LEASE: Duration = REQUEST_TIME.saturating_mul(2);
+const LOOK_INTERVAL: Duration = Duration::from_millis(50);
+/// How long new tokens are held on to while NATS is away. Losing them would end the connection.
+const STORING_TIME: Duration = Duration::from_secs(600);
+
+/// Gives the connection with newer tokens than `stale` has, if it can be refreshed, and `None` if it has been deleted.
+pub async fn refreshed(
+    core: &Arc<Core>,
+    tool: &Arc<dyn Tool>,
+    stale: StoredConnection,
+) -> Result<Option<StoredConnection>, Failure> {
+    let (table, key) = (core.bus.connections(), stale.holder.key());
+    let unavailable = |error: Error| Failure::new(FailureKind::Unreachable, error.to_string());
+    loop {
+        let Versioned { revision, row } = table.get(&key).await.map_err(unavailable)?;
+        let Some(row) = row.map(|row| StoredConnection { holder: stale.holder.clone(), ..row }) else {
+            return Ok(None);
+        };
+        if row.issued_at != stale.issued_at || !row.can_refresh || client_of(&**tool).is_none() {
+            return Ok(Some(row));
+        } else if row.refreshing_until > Some(Timestamp::now()) {
+            tokio::time::sleep(LOOK_INTERVAL).await;
+            continue;
+        }
+        // A task of its own, which a drain waits for and a cancelled call does not cut short.
+        match core.tasks.spawn(refresh(core.clone(), tool.clone(), revision, row)).await? {
+            Ok(None) | Err(Error::Conflict) => {}
+            Ok(Some(failure)) => return Err(failure),
+            Err(error) if error.may_pass() => return Err(unavailable(error)),
+            Err(error) => return Err(Failure::rejected(format!("the connection cannot be refreshed: {error}"))),
+        }
+    }
+}
+
+/// Takes the lease, asks for tokens and stores the outcome. Gives a failure if the connection stays as it was.
+async fn refresh(
+    core: Arc<Core>,
+    tool: Arc<dyn Tool>,
+    revision: u64,
+    before: StoredConnection,
+) -> Result<Option<Failure>, Error> {
+    let (connections, table, key) = (&core.connections, core.bus.connections(), before.holder.key());
+    let token = connections.open(&before)?.refresh.unwrap_or_default();
+    let lease = Some(Timestamp::now() + LEASE);
+    table.swap(&key, revision, Some(&StoredConnection { refreshing_until: lease, ..before.clone() }), None).await?;
+
+    let grant = [("grant_type", "refresh_token"), ("refresh_token", &token)];
+    let (mut after, mut failure) = (StoredConnection { refreshing_until: None, ..before.clone() }, None);
+    match connections.tokens.request(&*tool, &grant).await {
+        Ok(issued) => {
+            let tokens = Tokens { refresh: issued.tokens.refresh.or(Some(token)), ..issued.tokens };
+            let fresh = StoredConnection::new(&connections.keyring, after.holder, &tokens, issued.expires_in)?;
+            after = StoredConnection { id: after.id, ..fresh };
+        }
+        Err(TokenError::InvalidGrant) => after.can_refresh = false,
+        Err(error) => {
+            let kind =
+                if matches!(error, TokenError::Refused(_)) { FailureKind::Rejected } else { FailureKind::Unreachable };
+            failure = Some(Failure::new(kind, format!("the connection could not be refreshed: {error}")));
+        }
+    }
+
+    // New tokens stand even if the lease has passed to another worker, whose try was then bound to fail.
+    let is_ours = |row: &StoredConnection| {
+        let has_new_tokens = after.issued_at != before.issued_at && row.issued_at == before.issued_at;
+        row.id == before.id && (row.refreshing_until == lease || has_new_tokens)
+    };
+    let give_up_at = Timestamp::now() + STORING_TIME;
+    loop {
+        match table.update(&key, |row| Ok::<_, Error>(row.filter(is_ours).map(|_| after.clone()))).await {
+            Err(error) if error.may_pass() && Timestamp::now() < give_up_at => tokio::time::sleep(LOOK_INTERVAL).await,
+            stored => return stored.map(|_| failure),
+        }
+    }
+}

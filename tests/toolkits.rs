@@ -84,3 +84,30 @@ async fn a_command_and_its_children_die_with_a_killed_worker() {
     worker.kill().await;
     until("the tree to end", async || sleepers() == 0).await;
 }
+
+#[tokio::test]
+async fn of_many_bookings_of_one_time_over_three_workers_one_succeeds() {
+    let fleet = Fleet::new();
+    fleet.toolfleet(["tools", "add", "calendar"]).run().await.text();
+    let (_nats, gateway) = (fleet.nats().await, fleet.gateway().await);
+    let _workers = futures::future::join_all((0..3).map(|_| fleet.worker().args(["--slots", "4"]).into_future())).await;
+    gateway.api().knows("calendar_schedule").await;
+    let settings = json!({"tenant": "clinic", "tools": ["calendar_*"]});
+    let (desk, other) =
+        (gateway.api().agent("desk", settings.clone()).await, gateway.api().agent("other", settings).await);
+
+    let booking = |number: usize| {
+        let at = |minute| format!("2030-05-17T{}:{minute:02}:00Z", 10 + number % 2);
+        json!({"title": "Visit", "start": at(number), "end": at(number + 30), "exclusive": "true"})
+    };
+    let answers =
+        futures::future::join_all((0..24).map(|number| desk.call("calendar_schedule", booking(number)).into_future()))
+            .await;
+    let (booked, refused): (Vec<_>, Vec<_>) = answers.iter().partition(|answer| answer["successful"] == true);
+    assert_eq!(booked.len(), 2);
+    refused.iter().for_each(|answer| assert_contains(answer.error(200, "tool_failed"), "the time is not free"));
+    let listed = desk.call("calendar_list", json!({})).await;
+    let events = listed.data()["events"].as_array().unwrap();
+    assert!(events.len() == 2 && booked.iter().all(|answer| events.contains(answer.data())));
+    assert_eq!(other.call("calendar_list", json!({})).await.data()["events"], json!([]));
+}

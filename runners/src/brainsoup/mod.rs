@@ -44,7 +44,7 @@ struct Function {
     command: String,
     /// In seconds.
     #[serde(alias = "Timeout")]
-    timeout: Option<f64>,
+    timeout: Option<Json>,
     #[serde(alias = "WorkingDirectory")]
     working_directory: Option<String>,
 }
@@ -92,10 +92,14 @@ fn draft(
     line: Option<usize>,
 ) -> Result<Draft, String> {
     let parameters = function.parameters.unwrap_or_default();
-    let mut definition = toolkit.definition(slug, function.description.as_deref().or(about).unwrap_or(&function.name));
+    let mut definition = toolkit.definition(
+        slug,
+        function.description.as_deref().filter(|text| !text.is_empty()).or(about).unwrap_or(&function.name),
+    );
     definition.input_schema = schema(&parameters);
-    let timeout = function.timeout.map_or(Ok(TIMEOUT), Duration::try_from_secs_f64);
-    definition.timeout = timeout.map_err(|_| "`timeout` must be a number of seconds")?;
+    let seconds = |given: Json| Duration::try_from_secs_f64(payload::plain(given.as_raw())?.trim().parse().ok()?).ok();
+    definition.timeout =
+        function.timeout.map_or(Some(TIMEOUT), seconds).ok_or("`timeout` must be a number of seconds")?;
 
     let names: Vec<_> = parameters.iter().map(|parameter| parameter.name.as_str()).collect();
     let script = Script::compile(&function.command, &names, toolkit)?;

@@ -136,7 +136,9 @@ fn not_started(error: io::Error) -> Failure {
             (FailureKind::Unreachable, error.to_string())
         }
         Some(Errno::ENOEXEC) => (FailureKind::Rejected, "the script needs a #! line".into()),
-        Some(Errno::ENOENT) => (FailureKind::Rejected, "the program, or the one on its #! line, does not exist".into()),
+        Some(Errno::ENOENT) => {
+            (FailureKind::Rejected, "the program or its #! interpreter is missing, or its lines end in CRLF".into())
+        }
         _ => (FailureKind::Rejected, error.to_string()),
     };
     Failure::new(kind, format!("cannot start the command: {cause}"))

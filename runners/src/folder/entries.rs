@@ -60,7 +60,7 @@ impl Entries {
 
     pub fn sources(&self) -> Vec<PathBuf> {
         let of_entry = |(name, entry): (_, &Entry)| entry.sources.paths().into_iter().chain([self.root().join(name)]);
-        self.entries.iter().flat_map(of_entry).chain([self.root().join(manifest::FILE)]).collect()
+        self.entries.iter().flat_map(of_entry).chain(manifests().map(|file| self.root().join(file))).collect()
     }
 
     /// Drops the entries that are gone, and starts to load those that are new or changed.
@@ -71,9 +71,9 @@ impl Entries {
             Err(error) if error.kind() == io::ErrorKind::NotFound => BTreeSet::new(),
             Err(error) => return self.problem = problem(".", format!("cannot read the tools folder: {error}")),
         };
-        self.problem =
-            problem(manifest::FILE, "a toolkit needs a folder of its own: move this to NAME/toolkit.toml".into())
-                .filter(|_| self.root().join(manifest::FILE).exists());
+        let misplaced = manifests().find(|file| self.root().join(file).exists());
+        self.problem = misplaced
+            .and_then(|file| problem(file, format!("a toolkit needs a folder of its own: move this to NAME/{file}")));
         self.entries.retain(|name, _| names.contains(name));
         for name in names {
             let entry = self.entries.entry(name.clone()).or_default();
@@ -155,6 +155,10 @@ async fn load(folder: Folder, name: String, reload: Reload) -> (String, Loaded) 
         Loaded { tools: Vec::new(), broken: vec![problem.into()], sources: Sources::default() }
     });
     (name, loaded)
+}
+
+fn manifests() -> impl Iterator<Item = &'static str> {
+    [manifest::FILE].into_iter().chain(toolkit::DESCRIPTIONS)
 }
 
 fn list(root: &Path) -> io::Result<BTreeSet<String>> {

@@ -85,6 +85,21 @@ async fn a_mistake_is_placed_and_harms_no_other_tool() {
 }
 
 #[tokio::test]
+async fn a_default_cache_is_for_the_tools_that_read() {
+    let manifest = format!("[defaults]\ncache = '1m'\n{}effect = 'read'\n{}", echo("get", "x"), echo("set", "x"));
+    let sandbox = Sandbox::with(&[("kit/toolkit.toml", &manifest)]);
+    assert!(
+        sandbox.tool("get").await.definition().cache.is_some()
+            && sandbox.tool("set").await.definition().cache.is_none()
+    );
+}
+
+#[tokio::test]
+async fn a_manifest_outside_a_folder_is_pointed_out() {
+    assert!(Sandbox::with(&[("mcp.json", "{}")]).problems().await[0].ends_with("move this to NAME/mcp.json"));
+}
+
+#[tokio::test]
 async fn a_slug_has_one_owner() {
     let sandbox = Sandbox::with(&[("b/toolkit.toml", &(echo("t", "first") + &echo("current_date", "x")))]);
     let mut tools = sandbox.folder().watch().await;

@@ -98,6 +98,9 @@ impl Manifest {
             None => DeTable::default(),
         };
         let head = Head::deserialize(document.into_deserializer())?;
+        if let Some(command) = &head.defaults.command {
+            return Err(Mistake::at(command.span(), "`command` belongs in each tool's own table"));
+        }
         let Head { rate, burst, rate_per, concurrency, concurrency_per, .. } = &head;
         let limits = Limits { rate, burst, rate_per, concurrency, concurrency_per }.build(SharedBy::Toolkit)?;
         let tools = tables.into_iter().map(|(name, table)| {

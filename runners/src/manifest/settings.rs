@@ -30,7 +30,7 @@ pub struct Table {
     rate_per: Option<Spanned<Word<Scope>>>,
     concurrency: Option<NonZeroU32>,
     concurrency_per: Option<Spanned<Word<Scope>>>,
-    cache: Option<Serde<Duration>>,
+    pub cache: Option<Serde<Duration>>,
     cache_across_users: Option<Spanned<bool>>,
     approval: Option<Spanned<Value>>,
     connection: Option<Spanned<Value>>,
@@ -38,6 +38,7 @@ pub struct Table {
     pub enabled: Option<bool>,
 
     pub http: Option<http::Settings>,
+    pub builtin: Option<Spanned<String>>,
 
     pub command: Option<Spanned<Vec<String>>>,
     /// More variables for the command, as templates.
@@ -55,6 +56,11 @@ pub enum Output {
 }
 
 impl Table {
+    /// False if it only has settings for an imported tool.
+    pub fn defines_a_tool(&self) -> bool {
+        self.http.is_some() || self.command.is_some() || self.builtin.is_some()
+    }
+
     /// Changes what this table sets, and leaves the rest.
     pub fn apply(&self, to: &mut Definition) -> Result<(), Mistake> {
         if let Some(description) = &self.description {

@@ -1,6 +1,13 @@
 //! The toolkits that ship inside the binary.
 
-use crate::manifest::Manifest;
+mod calendar;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use toolfleet_worker::{Definition, Failure, Json, Run, RustTool, Tool};
+
+use crate::{manifest::Manifest, toolkit::Runner};
 
 pub struct ReadyToolkit {
     pub name: &'static str,
@@ -14,7 +21,7 @@ macro_rules! ready {
     };
 }
 
-pub const READY_TOOLKITS: &[ReadyToolkit] = ready!["github", "resend", "serper", "serply", "slack"];
+pub const READY_TOOLKITS: &[ReadyToolkit] = ready!["calendar", "github", "resend", "serper", "serply", "slack"];
 
 impl ReadyToolkit {
     pub fn description(&self) -> String {
@@ -32,6 +39,22 @@ impl ReadyToolkit {
 
     fn parsed(&self) -> Manifest {
         Manifest::parse(self.manifest).expect("the tests load every ready toolkit")
+    }
+}
+
+/// The code behind `builtin = "NAME"`, for what a manifest cannot say.
+pub fn builtin(name: &str, definition: &mut Definition) -> Result<Arc<dyn Runner>, String> {
+    let tool = name.strip_prefix("calendar.").and_then(calendar::tool).ok_or(format!("`{name}` is not built in"))?;
+    definition.input_schema = tool.definition().input_schema.clone();
+    definition.effect = tool.definition().effect;
+    definition.implementation = name.into();
+    Ok(Arc::new(tool))
+}
+
+#[async_trait]
+impl Runner for RustTool {
+    async fn run(&self, arguments: Json, run: Run) -> Result<Json, Failure> {
+        Tool::run(self, arguments, run).await
     }
 }
 

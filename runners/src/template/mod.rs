@@ -99,7 +99,7 @@ impl<'a> Compiler<'a> {
         });
         let value = if has_fallback { self.env.get(name)? } else { Some(self.env.require(name)?) };
         Ok(value.inspect(|value| {
-            if self.is_credential {
+            if self.is_credential && !self.env.is_declared(name) {
                 self.env.keep_secret(value);
             }
         }))

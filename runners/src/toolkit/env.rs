@@ -70,6 +70,11 @@ impl Environment {
         self.secrets.lock().insert(value.to_owned());
     }
 
+    /// Whether the manifest's `secrets` has the last word on a variable.
+    pub fn is_declared(&self, name: &str) -> bool {
+        self.declared_secret.contains_key(name)
+    }
+
     pub fn make_public(&self, value: &str) {
         self.secrets.lock().remove(value);
     }

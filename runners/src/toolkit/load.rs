@@ -3,14 +3,14 @@
 use std::{path::PathBuf, sync::Arc};
 
 use toml::Spanned;
-use toolfleet_protocol::{OAuthClient, Problem, Slug, arguments::Schema};
+use toolfleet_protocol::{Effect, OAuthClient, Problem, Slug, arguments::Schema};
 use toolfleet_worker::Secret;
 
 use super::{Broken, Draft, Environment, Found, Only, Ready, Reload, Sources, Toolkit};
 use crate::{
     brainsoup, command, hosts, http,
     manifest::{self, Manifest, Mistake, Table, interpret},
-    mcp, openapi, read_env_file, template, text,
+    mcp, openapi, read_env_file, ready, template, text,
 };
 
 pub struct Loaded {
@@ -84,12 +84,16 @@ impl Toolkit {
 
     fn is_for_other_workers(&self) -> bool {
         let Manifest { head, tools, .. } = &self.manifest;
-        !tools.is_empty() && head.imports.is_empty() && !tools.iter().any(|(name, _)| (self.only)(name.get_ref()))
+        let defines_tools = tools.iter().any(|(_, table)| table.as_ref().is_ok_and(Table::defines_a_tool));
+        defines_tools && head.imports.is_empty() && !tools.iter().any(|(name, _)| (self.only)(name.get_ref()))
     }
 
     async fn find(&self) -> Found {
-        let mut found = brainsoup::load(self);
-        found.extend(openapi::load(self).await);
+        let mut found = Vec::new();
+        if self.script.is_none() {
+            found.extend(brainsoup::load(self));
+            found.extend(openapi::load(self).await);
+        }
         found.extend(imported(self).await);
         // Settings for a tool that failed to import are no mistake of their own.
         let imports_failed = found.iter().any(Result::is_err);
@@ -97,7 +101,7 @@ impl Toolkit {
         for (name, table) in self.manifest.tools.iter().filter(|(name, _)| self.wants(name.get_ref())) {
             let is_imported = slugs.iter().any(|slug| **slug == **name.get_ref());
             let draft = match table {
-                Ok(table) if table.http.is_some() || table.command.is_some() => self.define(name, table),
+                Ok(table) if table.defines_a_tool() => self.define(name, table),
                 Err(mistake) if !is_imported => Err(mistake.clone()),
                 _ if is_imported || imports_failed => continue,
                 _ => Err(Mistake::at(
@@ -124,13 +128,14 @@ impl Toolkit {
             return mistake("needs a `description`, which tells a model when to use it");
         };
         let mut definition = self.definition(slug, description);
-        let runner = match (&table.http, &table.command) {
-            (None, Some(words)) => command::load(self, words, table, &mut definition)?,
-            (Some(_), None) if table.env.is_some() || table.output.is_some() => {
+        let runner = match (&table.http, &table.command, &table.builtin) {
+            (None, None, Some(name)) => interpret(name, |name| ready::builtin(name, &mut definition))?,
+            (None, Some(words), None) => command::load(self, words, table, &mut definition)?,
+            (Some(_), None, None) if table.env.is_some() || table.output.is_some() => {
                 return mistake("has `env` or `output`, which only a `command` takes");
             }
-            (Some(settings), None) => http::load(self, name, settings, &mut definition)?,
-            _ => return mistake("has both `http` and `command`: keep one"),
+            (Some(settings), None, None) => http::load(self, name, settings, &mut definition)?,
+            _ => return mistake("has more than one of `http`, `command` and `builtin`"),
         };
         let place = (manifest::FILE.into(), Some(text::line_at(&self.manifest_text, name.span().start)));
         Ok(Draft { definition, runner, place, effect_declared: true })
@@ -147,6 +152,10 @@ impl Toolkit {
             draft.effect_declared |= table.is_ok_and(|table| table.effect.is_some());
         }
         let definition = &mut draft.definition;
+        let has_own_cache = own.is_some_and(|(_, table)| table.as_ref().is_ok_and(|table| table.cache.is_some()));
+        if definition.effect != Effect::Read && !has_own_cache {
+            definition.cache = None;
+        }
         definition.limits.extend(self.manifest.limits.iter().cloned());
         if let Some(need) = &mut definition.connection {
             need.oauth = oauth.cloned().or(need.oauth.take());

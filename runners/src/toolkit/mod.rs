@@ -24,6 +24,9 @@ use crate::{
     text,
 };
 
+/// The files besides `toolkit.toml` that describe a folder's tools.
+pub const DESCRIPTIONS: [&str; 5] = ["manifest.json", "mcp.json", "openapi.json", "openapi.yaml", "openapi.yml"];
+
 /// Tells whether this worker serves a slug.
 pub type Only = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
@@ -71,13 +74,10 @@ impl Toolkit {
         if let Some(script) = &self.script {
             return vec![script.clone()];
         }
-        let runs = |table: &Result<manifest::Table, _>| {
-            table.as_ref().map_or(true, |table| table.command.is_some() || table.http.is_some())
-        };
-        let described = ["manifest.json", "mcp.json", "openapi.json", "openapi.yaml", "openapi.yml"];
+        let runs = |table: &Result<manifest::Table, _>| table.as_ref().map_or(true, manifest::Table::defines_a_tool);
         if !self.manifest.head.imports.is_empty()
             || self.manifest.tools.iter().any(|(_, table)| runs(table))
-            || described.iter().any(|file| self.dir.join(file).exists())
+            || DESCRIPTIONS.iter().any(|file| self.dir.join(file).exists())
         {
             return Vec::new();
         }

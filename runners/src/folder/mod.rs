@@ -9,7 +9,7 @@ mod tests;
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use tokio::{
-    sync::watch,
+    sync::{Notify, watch},
     time::{sleep, timeout},
 };
 use toolfleet_protocol::Slug;
@@ -88,27 +88,33 @@ async fn follow(mut entries: Entries, sender: &watch::Sender<Toolset>) {
             tracing::warn!(%error, "cannot watch the tools folder, so changes take up to {RETRY:?} to show");
         }
         entries.refresh();
-        let toolset = entries.report().toolset;
-        sender.send_if_modified(|old| {
-            let same = old.problems == toolset.problems
-                && old
-                    .tools
-                    .iter()
-                    .map(|tool| Arc::as_ptr(tool).cast::<()>())
-                    .eq(toolset.tools.iter().map(|tool| Arc::as_ptr(tool).cast::<()>()));
-            *old = toolset;
-            !same
-        });
+        publish(&mut entries, sender);
         tokio::select! {
-            () = wake.notified() => {
-                for _ in 0..MOST_PERIODS {
-                    if timeout(QUIET, wake.notified()).await.is_err() {
-                        break;
-                    }
-                }
-            }
-            true = entries.finish_one() => drop(timeout(QUIET, entries.finish_loading()).await),
+            () = wake.notified() => quiet(&wake).await,
+            true = entries.finish_one() => {}
             () = sleep(RETRY), if watching.is_err() => {}
         }
+        // Watching a large folder anew takes a while, so what loads quickly is published first.
+        entries.refresh();
+        let _ = timeout(QUIET, entries.finish_loading()).await;
+        publish(&mut entries, sender);
+    }
+}
+
+/// Waits for a run of changes to end.
+async fn quiet(wake: &Notify) {
+    for _ in 0..MOST_PERIODS {
+        if timeout(QUIET, wake.notified()).await.is_err() {
+            return;
+        }
+    }
+}
+
+fn publish(entries: &mut Entries, sender: &watch::Sender<Toolset>) {
+    let new = entries.report().toolset;
+    let identities = |set: &Toolset| set.tools.iter().map(|tool| Arc::as_ptr(tool).cast::<()>()).collect::<Vec<_>>();
+    let is_same = |old: &Toolset| old.problems == new.problems && identities(old) == identities(&new);
+    if !is_same(&sender.borrow()) {
+        sender.send_replace(new);
     }
 }

@@ -7,6 +7,7 @@ mod value;
 use std::{collections::BTreeMap, fmt::Write};
 
 use minijinja::{Error, ErrorKind, Output, UndefinedBehavior, Value};
+use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use toolfleet_protocol::Failure;
 
@@ -27,7 +28,7 @@ pub const REQUEST: &[&str] = &["args", "options", "call", "connection", "env"];
 pub const RESPONSE: &[&str] = &["response", "args", "options", "call", "env"];
 
 /// Where a template's values land.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Place {
     Text,
     /// Text that is left out altogether if one of its values is absent, such as a header.
@@ -133,7 +134,13 @@ impl Template {
 
 const ABSENT: &str = "a value is absent";
 
+/// Clones share their filters, which would otherwise be most of a small tool's memory.
 fn engine(place: Place) -> minijinja::Environment<'static> {
+    static ENGINES: Mutex<BTreeMap<Place, minijinja::Environment>> = Mutex::new(BTreeMap::new());
+    ENGINES.lock().entry(place).or_insert_with(|| new_engine(place)).clone()
+}
+
+fn new_engine(place: Place) -> minijinja::Environment<'static> {
     let mut engine = minijinja::Environment::new();
     // Debug output would quote the values, secrets among them.
     engine.set_debug(false);

@@ -23,7 +23,7 @@ pub struct Sources {
     kept: Mutex<Vec<Arc<dyn Send + Sync>>>,
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Default, PartialEq, Eq)]
 struct Stamp {
     inode: u64,
     size: u64,
@@ -34,7 +34,11 @@ struct Stamp {
 
 impl Stamp {
     fn of(path: &Path) -> Option<Self> {
-        let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+        let file = fs::metadata(path).ok()?;
+        if file.is_dir() {
+            // Its dates move with every file that a tool writes in it.
+            return Some(Self::default());
+        }
         let (modified, changed) = (file.modified().ok()?.into(), (file.ctime(), file.ctime_nsec()));
         Some(Self { inode: file.ino(), size: file.len(), modified, changed })
     }

@@ -31,6 +31,8 @@ use auth::{Credential, Schemes};
 use document::Document;
 use operation::{Operation, Recipe};
 
+const NO_SERVER: &str = "it names no server by a full URL: set `base_url` under [openapi] in toolkit.toml";
+
 /// The `[openapi]` table of `toolkit.toml`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -92,34 +94,43 @@ impl<'a> Importer<'a> {
     async fn tools(&self) -> Result<Found, Problem> {
         let problem = |message: String| self.toolkit.problem(&self.document.file, None, message);
         let operations = Operation::all(self.document).map_err(problem)?;
+        if operations.iter().all(|operation| self.server(operation).is_none()) {
+            return Err(problem(NO_SERVER.into()));
+        }
         let names: Vec<_> = operations.iter().map(|operation| (operation.name(), operation.to_string())).collect();
         let mut found = Vec::new();
         for (operation, slug) in operations.iter().zip(slug::derive_all(&self.toolkit.name, &names)) {
             let is_included =
                 |globs: &GlobSet| operation.tags().chain([&*operation.name()]).any(|name| globs.is_match(name));
             if self.include.as_ref().is_none_or(is_included) && self.toolkit.wants(&slug) {
-                // Without a server every operation would fail alike, so that is said once.
-                let server =
-                    self.base_url.clone().map_or_else(|| server_url(operation.servers()), Ok).map_err(problem)?;
                 let skipped = |why| Broken {
                     problem: problem(format!("`{slug}` ({operation}) is skipped: {why}")),
                     slug: Some(slug.clone()),
                 };
-                found.push(self.draft(operation, slug.clone(), server).map_err(skipped));
+                found.push(self.draft(operation, slug.clone()).map_err(skipped));
                 tokio::task::yield_now().await;
             }
         }
         Ok(found)
     }
 
-    fn draft(&self, operation: &Operation, slug: Slug, server: Url) -> Result<Draft, String> {
+    fn main_server(&self) -> Option<Url> {
+        self.base_url.clone().or_else(|| server_url(&self.document.root["servers"], None))
+    }
+
+    fn server(&self, operation: &Operation) -> Option<Url> {
+        self.base_url.clone().or_else(|| server_url(operation.servers(), self.main_server()))
+    }
+
+    fn draft(&self, operation: &Operation, slug: Slug) -> Result<Draft, String> {
+        let server = self.server(operation).ok_or(NO_SERVER)?;
         let (credentials, mut connection) =
             self.schemes.choose(operation.security(), |is_header, name| self.shared.sets(is_header, name))?;
         if self.extras_use_connection {
             connection = Some(ConnectionNeed::default());
         }
         let origin = server.origin().ascii_serialization();
-        let main = self.base_url.clone().or_else(|| server_url(&self.document.root["servers"]).ok());
+        let main = self.main_server();
         let allowed =
             self.toolkit.manifest.head.openapi.other_origins.iter().any(|other| other.trim_end_matches('/') == origin);
         if connection.is_some() && main.is_some_and(|main| main.origin() != server.origin()) && !allowed {
@@ -141,15 +152,15 @@ impl<'a> Importer<'a> {
     }
 }
 
-/// The first of a list of servers, with its variables at their defaults.
-fn server_url(servers: &Value) -> Result<Url, String> {
+/// The first of a list of servers, with its variables at their defaults. It may be relative to `main`.
+fn server_url(servers: &Value, main: Option<Url>) -> Option<Url> {
     let mut url = servers[0]["url"].as_str().unwrap_or_default().to_owned();
     for (name, variable) in servers[0]["variables"].as_object().into_iter().flatten() {
         let default = &variable["default"];
         url = url.replace(&format!("{{{name}}}"), &default.as_str().map_or_else(|| default.to_string(), String::from));
     }
-    let url = http::parse_url(&url).ok().filter(|_| !url.contains('{'));
-    url.ok_or_else(|| "it names no server by a full URL: set `base_url` under [openapi] in toolkit.toml".into())
+    let url = main.and_then(|main| main.join(&url).ok()).map_or(url, String::from);
+    http::parse_url(&url).ok().filter(|_| !url.contains('{'))
 }
 
 struct OpenApiTool {

@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
+use toolfleet_protocol::arguments::Schema;
 
 use super::document::Document;
 
@@ -101,6 +102,8 @@ impl<'a> Converter<'a> {
                 ("exclusiveMinimum", Value::Bool(true)) if schema["minimum"].is_number() => schema["minimum"].clone(),
                 ("exclusiveMaximum", Value::Bool(true)) if schema["maximum"].is_number() => schema["maximum"].clone(),
                 ("exclusiveMinimum" | "exclusiveMaximum" | "required", Value::Bool(_)) => continue,
+                // Descriptions use many dialects of regular expression. The API itself will check this one.
+                ("pattern", _) if Schema::compile(&json!({ "pattern": value })).is_err() => continue,
                 ("examples", examples) if !examples.is_array() => continue,
                 ("description" | "title", Value::Null) => continue,
                 _ => value.clone(),

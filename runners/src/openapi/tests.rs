@@ -55,6 +55,16 @@ paths:
 }
 
 #[tokio::test]
+async fn a_server_may_be_relative_to_the_main_one_or_be_replaced() {
+    let (api, other) = (StandIn::always(200, "{}").await, StandIn::always(200, "{}").await);
+    let sandbox = described(&api, json!({ "/a": { "servers": [{ "url": "/v2" }], "get": {} } }), json!({}));
+    sandbox.call("api_get_a", "{}").await.unwrap();
+    sandbox.write("api/toolkit.toml", &format!("openapi.base_url = '{}/v3/'", other.url));
+    sandbox.call("api_get_a", "{}").await.unwrap();
+    assert_eq!([api.last().line, other.last().line], ["GET /v2/a", "GET /v3/a"]);
+}
+
+#[tokio::test]
 async fn long_ids_that_differ_only_at_the_end_get_slugs_of_their_own() {
     let api = StandIn::always(200, "{}").await;
     let operation = |last: &str| json!({ "get": { "operationId": "x".repeat(79) + last, "summary": last } });
@@ -78,6 +88,7 @@ async fn schemas_of_3_0_become_json_schema_and_a_broken_operation_is_named() {
         "id": { "type": "string", "readOnly": true },
         "size": { "type": "number", "minimum": 0, "exclusiveMinimum": true },
         "nullable": { "type": "string", "enum": ["a"], "nullable": true },
+        "code": { "type": "string", "pattern": "^(?:{[0-9]}" },
         "children": { "type": "array", "items": { "$ref": "#/components/schemas/Node" } },
     } });
     let schemas = json!({ "Node": node, "Loop": { "$ref": "#/components/schemas/Loop" } });

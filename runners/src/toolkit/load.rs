@@ -22,7 +22,12 @@ pub struct Loaded {
 /// The tools that are defined outside `toolkit.toml`. Each kind has a line here.
 async fn imported(toolkit: &Toolkit) -> Found {
     let mut found = hosts::load(toolkit).await;
-    found.extend(mcp::load(toolkit).await);
+    // A lone script's folder is the tools folder, whose other files are not its own.
+    if toolkit.script.is_none() {
+        found.extend(brainsoup::load(toolkit));
+        found.extend(openapi::load(toolkit).await);
+        found.extend(mcp::load(toolkit).await);
+    }
     found
 }
 
@@ -89,12 +94,7 @@ impl Toolkit {
     }
 
     async fn find(&self) -> Found {
-        let mut found = Vec::new();
-        if self.script.is_none() {
-            found.extend(brainsoup::load(self));
-            found.extend(openapi::load(self).await);
-        }
-        found.extend(imported(self).await);
+        let mut found = imported(self).await;
         // Settings for a tool that failed to import are no mistake of their own.
         let imports_failed = found.iter().any(Result::is_err);
         let slugs: Vec<_> = found.iter().flatten().map(|draft| draft.definition.slug.clone()).collect();

@@ -48,8 +48,6 @@ struct Rule {
     retry_after: Option<Duration>,
 }
 
-/// By default it knows only HTTP's rules.
-#[derive(Default)]
 pub struct Interpreter {
     success: Vec<u16>,
     rules: Vec<Rule>,

@@ -34,7 +34,7 @@ use crate::{
     toolkit::{Runner, Toolkit},
 };
 use address::Address;
-use answer::{ErrorRule, Interpreter};
+use answer::ErrorRule;
 
 pub const FORM: &str = "application/x-www-form-urlencoded";
 
@@ -103,12 +103,6 @@ pub fn load(
     definition.upstream = Some(address.origin());
     definition.implementation = toolkit.digest(Json::of(&(&shared, own)).as_str(), None::<&str>);
     Ok(Arc::new(HttpTool { method, address, body, extras }))
-}
-
-/// Sends a request as an `http` tool would, and gives its `data` or its failure.
-#[allow(dead_code, reason = "for imported tools")]
-pub async fn send(request: Request, run: &Run) -> Result<Json, Failure> {
-    Interpreter::default().exchange(request, &Scope::empty(), run).await
 }
 
 impl Settings {

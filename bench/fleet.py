@@ -91,7 +91,8 @@ class Fleet:
         folders = "".join(f"{kind}_temp_path temp;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
         settings = f"""daemon off; master_process off; pid nginx.pid; events {{ worker_connections 8192; }}
             http {{ {folders} access_log off; sendfile on; keepalive_requests 1000000; default_type application/json;
-            server {{ listen 127.0.0.1:{port} backlog=4096; root www; location /add {{ return 200 '{{"sum":3}}'; }} }} }}"""
+            server {{ listen 127.0.0.1:{port} backlog=4096; root www;
+            location /add {{ return 200 '{{"sum":3}}'; }} }} }}"""
         self.write("nginx.conf", settings)
         self.spawn("nginx", "-p", str(self.folder), "-e", "stderr", "-c", "nginx.conf")
         while not (self.folder / "nginx.pid").exists():

@@ -91,7 +91,9 @@ async def mixed() -> None:
             _, delay, _, headers = kinds[kind]
             key = {"Idempotency-Key": str(number)} if kind == "send" else {}
             tenant = {"Toolfleet-Tenant": f"tenant-{int(chance.paretovariate(1)) % 20}"}
-            body = json.dumps({"arguments": {"q": chance.randrange(500), "pad": "x" * int(chance.paretovariate(1) % 500) * 50}})
+            body = json.dumps(
+                {"arguments": {"q": chance.randrange(500), "pad": "x" * int(chance.paretovariate(1) % 500) * 50}}
+            )
             pieces = client.pieces("POST", f"/v1/tools/{kind}/calls", body.encode(), {**headers, **key, **tenant})
             answer = b"".join([piece async for piece in pieces])
             if b'"successful":true' not in answer:
@@ -104,7 +106,9 @@ async def mixed() -> None:
             for number in range(rate * seconds):
                 due += chance.expovariate(rate)
                 await asyncio.sleep(due - time.monotonic())
-                calls.create_task(call(chance.choices(list(kinds), [kind[0] for kind in kinds.values()])[0], due, number))
+                calls.create_task(
+                    call(chance.choices(list(kinds), [kind[0] for kind in kinds.values()])[0], due, number)
+                )
     for kind, times in added.items():
         tail = "  ".join(f"p{share * 100:g} {percentile(times, share):6.1f} ms" for share in (0.5, 0.99, 0.999))
         print(f"{kind:9} beyond the upstream's delay: {tail}")
@@ -115,7 +119,9 @@ async def soak() -> None:
     with Fleet() as fleet:
         up = await fleet.start("up")
         for minute in range(1, int(os.environ.get("SOAK_MINUTES", "30")) + 1):
-            loads = await asyncio.gather(*(wrk(up.port, ADD, TERMS, SUM, headers, 24, 60) for headers in CLASSES.values()))
+            loads = await asyncio.gather(
+                *(wrk(up.port, ADD, TERMS, SUM, headers, 24, 60) for headers in CLASSES.values())
+            )
             disk = sum(file.stat().st_size for file in (fleet.folder / ".toolfleet").rglob("*.blk")) / 1e6
             rates = "  ".join(f"{name} {load.per_second:6.0f}/s" for name, load in zip(CLASSES, loads))
             wrong = sum(load.wrong for load in loads)

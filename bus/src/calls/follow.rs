@@ -1,6 +1,10 @@
 //! Reading a call's records as they come, with no gap and no repeat.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use toolfleet_protocol::{Envelope, Timestamp};
 
@@ -14,6 +18,8 @@ use crate::{Bus, Error, Result};
 /// After this much silence the log is read, in case a live record was lost. The wait doubles up to the longest.
 const FIRST_SILENCE: Duration = Duration::from_millis(250);
 const LONGEST_SILENCE: Duration = Duration::from_secs(4);
+/// All of a gateway's followers together read the log about this often, so that a crowd does not slow what it waits for.
+const BETWEEN_READS: Duration = Duration::from_millis(2);
 
 pub struct Follower {
     bus: Bus,
@@ -24,6 +30,7 @@ pub struct Follower {
     /// The newest sequence known to be in the log.
     newest: u64,
     silence: Duration,
+    read_at: Instant,
     is_new: bool,
 }
 
@@ -32,7 +39,16 @@ impl Live {
     pub async fn expect(&self, envelope: Arc<Envelope>) -> Result<Follower> {
         let listener = self.listen(envelope.id).await?;
         let (bus, ahead) = (self.bus().clone(), VecDeque::new());
-        Ok(Follower { bus, envelope, listener, ahead, newest: 0, silence: FIRST_SILENCE, is_new: true })
+        Ok(Follower {
+            bus,
+            envelope,
+            listener,
+            ahead,
+            newest: 0,
+            silence: FIRST_SILENCE,
+            read_at: Instant::now(),
+            is_new: true,
+        })
     }
 
     /// Starts to follow a call that may have records already.
@@ -99,12 +115,18 @@ impl Follower {
 
     /// The next live record or, after a silence, the log's last one.
     async fn news(&mut self) -> Result<Option<Record>> {
-        if !self.silence.is_zero() {
+        while !self.silence.is_zero() {
             let wait = self.silence.min(self.envelope.deadline.remaining().max(FIRST_SILENCE / 10));
             if let Ok(record) = tokio::time::timeout(wait, self.listener.next()).await {
                 return Ok(Some(record));
             }
+            let has_turn = self.read_at.elapsed() >= BETWEEN_READS * self.listener.crowd();
+            let was_cut_off = self.bus.connected_since().is_none_or(|since| since > self.read_at);
+            if has_turn || was_cut_off || self.envelope.deadline.remaining().is_zero() {
+                break;
+            }
         }
+        self.read_at = Instant::now();
         let head = Box::pin(self.bus.settled_head(&self.envelope)).await;
         self.silence = (self.silence * 2).clamp(FIRST_SILENCE, LONGEST_SILENCE);
         match head {

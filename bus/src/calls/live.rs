@@ -25,11 +25,14 @@ pub struct Live {
     bus: Bus,
     route: Route,
     mailboxes: Arc<Mailboxes>,
+    /// Each listener holds a clone, which counts them.
+    crowd: Arc<()>,
     router: JoinHandle<()>,
 }
 
 pub struct Listener {
     mailbox: Arc<Mailbox>,
+    crowd: Arc<()>,
     source: Source,
 }
 
@@ -50,7 +53,7 @@ impl Live {
         let messages = bus.client.subscribe(subjects::live_route(route)).await.map_err(Error::unavailable)?;
         let known = mailboxes.clone();
         let router = sort(messages, move |id| known.lock().get(&id).cloned());
-        Ok(Self { bus, route, mailboxes, router })
+        Ok(Self { bus, route, mailboxes, crowd: Arc::default(), router })
     }
 
     pub fn route(&self) -> Route {
@@ -67,16 +70,16 @@ impl Live {
     }
 
     pub(crate) async fn listen(&self, id: CallId) -> Result<Listener> {
-        let mailbox = Arc::<Mailbox>::default();
+        let (mailbox, crowd) = (Arc::<Mailbox>::default(), self.crowd.clone());
         let routed = id.parts()[1] == self.route.as_str()
             && Arc::ptr_eq(self.mailboxes.lock().entry(id).or_insert_with(|| mailbox.clone()), &mailbox);
         if routed {
-            return Ok(Listener { mailbox, source: Source::Route(self.mailboxes.clone(), id) });
+            return Ok(Listener { mailbox, crowd, source: Source::Route(self.mailboxes.clone(), id) });
         }
         let messages =
             Box::pin(self.bus.client.subscribe(subjects::live_call(id))).await.map_err(Error::unavailable)?;
         let only = mailbox.clone();
-        Ok(Listener { mailbox, source: Source::Subscription(sort(messages, move |_| Some(only.clone()))) })
+        Ok(Listener { mailbox, crowd, source: Source::Subscription(sort(messages, move |_| Some(only.clone()))) })
     }
 }
 
@@ -108,6 +111,11 @@ impl Mailbox {
 }
 
 impl Listener {
+    /// About how many listen at this gateway.
+    pub fn crowd(&self) -> u32 {
+        Arc::strong_count(&self.crowd) as u32
+    }
+
     pub async fn next(&self) -> Record {
         loop {
             if let Some(record) = self.mailbox.records.lock().pop_front() {

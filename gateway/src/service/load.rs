@@ -1,9 +1,10 @@
 //! Each tool's load: the queue as NATS has it, joined with what the workers say that they do.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
+use tokio::time::timeout;
 use toolfleet_bus::{Error, LaneLoad, Listed, Presence, Survey};
 use toolfleet_protocol::{Activity, Effect, Pause, Slug, Timestamp, Totals};
 
@@ -11,6 +12,8 @@ use super::{Service, demand::Pressure, tools::serves};
 
 /// How many lanes are asked for their oldest call at once.
 const AT_ONCE: usize = 64;
+/// After this, the last survey will do. In a cluster one can stall for seconds, and KEDA waits for three.
+const SURVEY_TIME: Duration = Duration::from_secs(1);
 
 /// `running`, `waiting` and `totals` come from heartbeats, and so are up to 2 s old.
 #[derive(Debug, Serialize, utoipa::ToSchema)]
@@ -54,8 +57,9 @@ impl ToolLoad {
 
 impl Service {
     pub(super) async fn look(&self) -> Result<Look<'_>, Error> {
-        let (survey, (), ()) =
-            tokio::try_join!(self.bus.fresh_survey(), self.workers.refresh(), self.pauses.refresh())?;
+        let survey =
+            async { timeout(SURVEY_TIME, self.bus.fresh_survey()).await.unwrap_or_else(|_| self.bus.survey()) };
+        let (survey, (), ()) = tokio::try_join!(survey, self.workers.refresh(), self.pauses.refresh())?;
         Ok(Look { service: self, survey, workers: self.note_heartbeats() })
     }
 

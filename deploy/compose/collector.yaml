@@ -1,0 +1,17 @@
+receivers:
+  otlp:
+    protocols:
+      http: { endpoint: "0.0.0.0:4318" }
+
+processors:
+  memory_limiter: { check_interval: 1s, limit_mib: 512 }
+  batch: {}
+
+exporters:
+  otlphttp/metrics: { endpoint: "http://metrics:8428/opentelemetry" }
+  otlphttp/traces: { endpoint: "http://traces:4318" }
+
+service:
+  pipelines:
+    metrics: { receivers: [otlp], processors: [memory_limiter, batch], exporters: [otlphttp/metrics] }
+    traces: { receivers: [otlp], processors: [memory_limiter, batch], exporters: [otlphttp/traces] }

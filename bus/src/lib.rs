@@ -14,8 +14,8 @@ pub use calls::{
 pub use error::{Error, Result};
 pub use nats::{Body, Bus, Settings};
 pub use state::{
-    Account, CacheSlot, Errand, ErrandReply, Grant, Holder, Invitation, Key, Keyring, Kind, Listed, Mirror, Presence,
-    Resealed, Role, Sealed, Store, StoredConnection, Table, TenantRow, TenantStatus, Tokens, Versioned, owner_key,
-    token,
+    Account, CacheSlot, Errand, ErrandReply, Grant, Holder, Invitation, Key, Keyring, Kind, Listed, Mirror, NewFile,
+    Presence, Resealed, Role, Sealed, Store, StoredConnection, StoredFile, Table, TenantRow, TenantStatus, Tokens,
+    Versioned, owner_key, token,
 };
 pub use upkeep::{LaneLoad, Room, Survey, Sweeper};

@@ -10,6 +10,9 @@ const MIB: usize = 1024 * 1024;
 pub const ARGUMENT_BYTES: usize = 8 * MIB;
 /// The largest result, and the most that one attempt may stream.
 pub const RESULT_BYTES: usize = 64 * MIB;
+/// The largest file, and how long one is kept unless its upload says otherwise.
+pub const FILE_BYTES: usize = 32 * MIB;
+pub const FILE_LIFE: Duration = Duration::from_secs(24 * 3600);
 /// The deepest nesting of objects and lists in arguments and results.
 pub const JSON_DEPTH: usize = 100;
 /// The longest error message. Longer ones keep their start and their end.

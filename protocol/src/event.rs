@@ -13,6 +13,7 @@ pub enum Event {
         id: CallId,
     },
     Waiting(Waiting),
+    Decided(Decision),
     /// A later attempt replaces the output of earlier ones.
     Started {
         attempt: u32,
@@ -113,6 +114,7 @@ impl Event {
         Ok(match kind_of(line) {
             "accepted" => fields()?.id.map(|id| Self::Accepted { id }),
             "waiting" => Some(Self::Waiting(serde_json::from_slice(line)?)),
+            "decided" => Some(Self::Decided(serde_json::from_slice(line)?)),
             "started" => Some(Self::Started { attempt: fields()?.attempt }),
             "chunk" => Some(Self::Chunk(match fields()? {
                 Fields { text: Some(text), .. } => Chunk::Text(text),

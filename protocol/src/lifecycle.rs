@@ -87,6 +87,8 @@ pub enum Interruption {
     Cancelled,
     Abandoned,
     Deadline,
+    /// The deadline of a call that was still waiting for approval.
+    Undecided,
     /// A limit will hold the call back until after its deadline.
     NoTurnInTime,
     ToolRemoved,
@@ -101,6 +103,7 @@ impl Interruption {
             Self::Abandoned => (Code::Cancelled, "the call was cancelled because its caller hung up"),
             Self::Deadline if running => (Code::Timeout, "the call's deadline passed while it ran"),
             Self::Deadline => (Code::Timeout, "the call's deadline passed while it waited for its turn"),
+            Self::Undecided => (Code::Timeout, "the call's deadline passed before an operator approved it"),
             Self::NoTurnInTime => (Code::Timeout, "a limit holds the call back until after its deadline"),
             Self::ToolRemoved => (Code::ToolChanged, "the tool was removed"),
         };

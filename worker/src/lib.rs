@@ -4,6 +4,7 @@
 
 mod cache;
 mod connections;
+mod files;
 mod held;
 mod intake;
 mod job;

@@ -96,8 +96,7 @@ impl Follower {
 
     /// The record stored at `sequence`, for resuming in the middle of one.
     pub async fn at(&self, sequence: u64) -> Result<Option<Record>> {
-        let subjects = CallSubjects::of(&self.envelope);
-        let (stream, log) = (subjects.stream(), subjects.log());
+        let (stream, log) = self.place();
         let read = async || match self.bus.first(&stream, &log, sequence).await? {
             None if self
                 .bus
@@ -110,7 +109,11 @@ impl Follower {
             stored => Ok(stored),
         };
         let stored = persist(Some(CALLER_PATIENCE), read).await?;
-        stored.filter(|stored| stored.sequence == sequence).as_ref().map(Record::read).transpose()
+        stored
+            .filter(|stored| stored.sequence == sequence && !stored.subject.ends_with(".held"))
+            .as_ref()
+            .map(Record::read)
+            .transpose()
     }
 
     /// The next live record or, after a silence, the log's last one.
@@ -131,14 +134,17 @@ impl Follower {
         self.silence = (self.silence * 2).clamp(FIRST_SILENCE, LONGEST_SILENCE);
         match head {
             Ok(Head::Record(record)) => Ok(Some(record)),
-            Ok(Head::Entry { .. }) => Ok(None),
+            Ok(Head::Entry { sequence }) => {
+                // The entry of an approved call is not passed on live.
+                self.newest = self.newest.max(sequence);
+                Ok(None)
+            }
             Err(error) => self.wait_out(error).await.map(|()| None),
         }
     }
 
     async fn read_ahead(&mut self, position: u64) -> Result<()> {
-        let subjects = CallSubjects::of(&self.envelope);
-        let (stream, log) = (subjects.stream(), subjects.log());
+        let (stream, log) = self.place();
         let page = match self.bus.page(&stream, &log, position + 1, 256).await {
             // The replica that answered may lag.
             Ok(page) if page.is_empty() => self.bus.first(&stream, &log, position + 1).await.map(Vec::from_iter),
@@ -151,6 +157,12 @@ impl Follower {
             Err(error) => self.wait_out(error).await?,
         }
         Ok(())
+    }
+
+    /// The stream and the subjects of the call's records.
+    fn place(&self) -> (String, String) {
+        let subjects = CallSubjects::of(&self.envelope);
+        (subjects.stream(), if self.envelope.is_held() { subjects.everything() } else { subjects.log() })
     }
 
     /// Sits out an outage for as long as the call may still be running.

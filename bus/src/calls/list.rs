@@ -20,6 +20,8 @@ const WINDOW_ENTRIES: usize = 256;
 pub struct CallFilter {
     pub tool: Option<Slug>,
     pub tenant: Option<Tenant>,
+    /// Only calls that began by waiting for approval.
+    pub only_held: bool,
 }
 
 impl CallFilter {
@@ -36,6 +38,8 @@ pub struct Listing {
 }
 
 struct Backwards {
+    /// Its place in [`sources`].
+    index: usize,
     shard: Shard,
     filter: String,
     first_sequence: u64,
@@ -51,21 +55,27 @@ impl Bus {
     pub async fn list(&self, filter: &CallFilter, cursor: Option<&str>) -> Result<Option<Listing>> {
         let Some(resume) = cursor.map_or(Some(None), |cursor| parse_cursor(cursor).map(Some)) else { return Ok(None) };
         let survey = self.fresh_survey().await?;
-        let holds_tool =
-            |shard: &Shard| filter.tool.as_ref().is_none_or(|tool| Shard::for_tool(shard.class, tool) == *shard);
-        let backwards = |shard: Shard| {
+        let is_wanted = |(_, (shard, held)): &(usize, (Shard, bool))| {
+            (*held || !filter.only_held)
+                && filter.tool.as_ref().is_none_or(|tool| Shard::for_tool(shard.class, tool) == *shard)
+        };
+        let backwards = |(index, (shard, held)): (usize, (Shard, bool))| {
             let stored = &survey.shards[&shard].stream;
-            let start = resume.as_ref().map_or(u64::MAX, |resume| resume.get(&shard).copied().unwrap_or(0));
+            let start = resume.as_ref().map_or(u64::MAX, |resume| resume.get(&index).copied().unwrap_or(0));
             Backwards {
+                index,
                 shard,
-                filter: shard.entries(filter.tool.as_deref(), filter.tenant.as_deref()),
+                filter: shard.entries(filter.tool.as_deref(), filter.tenant.as_deref(), held),
                 first_sequence: stored.first_seq,
                 read_down_to: if stored.messages == 0 { 0 } else { start.min(stored.last_seq + 1) },
                 window: WINDOW_ENTRIES as u64,
                 unlisted: Vec::new(),
             }
         };
-        Ok(Some(Listing { bus: self.clone(), shards: Shard::all().filter(holds_tool).map(backwards).collect() }))
+        Ok(Some(Listing {
+            bus: self.clone(),
+            shards: sources().enumerate().filter(is_wanted).map(backwards).collect(),
+        }))
     }
 
     /// The entries of a lane from its oldest unfinished call on. Some of the later ones may have finished.
@@ -120,17 +130,21 @@ impl Listing {
     pub fn cursor(&self) -> Option<String> {
         let position = |backwards: &Backwards| {
             let below = backwards.unlisted.last().map_or(backwards.read_down_to, |(sequence, _)| sequence + 1);
-            let index = Shard::all().position(|shard| shard == backwards.shard)?;
-            (below > backwards.first_sequence).then(|| format!("{index}-{below:x}"))
+            (below > backwards.first_sequence).then(|| format!("{}-{below:x}", backwards.index))
         };
         Some(self.shards.iter().filter_map(position).collect::<Vec<_>>().join(".")).filter(|cursor| !cursor.is_empty())
     }
 }
 
-fn parse_cursor(cursor: &str) -> Option<BTreeMap<Shard, u64>> {
+/// Where calls begin: among each shard's queue entries, or among its held calls.
+fn sources() -> impl Iterator<Item = (Shard, bool)> {
+    Shard::all().map(|shard| (shard, false)).chain(Shard::on_disk().map(|shard| (shard, true)))
+}
+
+fn parse_cursor(cursor: &str) -> Option<BTreeMap<usize, u64>> {
     let position = |text: &str| {
         let (index, below) = text.split_once('-')?;
-        Some((Shard::all().nth(index.parse().ok()?)?, u64::from_str_radix(below, 16).ok()?))
+        Some((index.parse().ok().filter(|index| *index < sources().count())?, u64::from_str_radix(below, 16).ok()?))
     };
     cursor.split('.').map(position).collect()
 }
@@ -154,6 +168,8 @@ impl Backwards {
             if self.unlisted.len() < WINDOW_ENTRIES / 4 {
                 self.window = self.window.saturating_mul(4);
             }
+            // An approved call is listed where it began.
+            self.unlisted.retain(|(_, call)| call.approved.is_none());
         }
         Ok(())
     }

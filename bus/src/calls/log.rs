@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use toolfleet_protocol::{
-    Call, CallId, Envelope, Event, Events, Status, Tenant, Timestamp,
+    Call, CallId, Class, Envelope, Event, Events, Status, Tenant, Timestamp,
     lifecycle::{Interruption, State},
 };
 
@@ -61,6 +61,9 @@ impl Entry {
 
 impl Record {
     pub(crate) fn read(stored: &Stored) -> Result<Self> {
+        if stored.subject.ends_with(".call") {
+            return Self::of_approval(stored);
+        }
         let (RecordHead { after, at, state }, events) = unframe(&stored.payload)?;
         Ok(Self { sequence: stored.sequence, after, at, state, events })
     }
@@ -105,8 +108,9 @@ impl Bus {
     /// Queues a call and gives its entry's sequence, or [`Error::Conflict`] if its id is taken.
     pub async fn accept(&self, envelope: &Envelope, arguments: &Body) -> Result<u64> {
         let subjects = CallSubjects::of(envelope);
-        let write = Write::new(subjects.entry(), frame(envelope, arguments));
-        self.write_after(envelope, 0, write, Some(CALLER_PATIENCE)).await
+        let subject = if envelope.is_held() { subjects.held() } else { subjects.entry() };
+        let after = envelope.approved.as_ref().map_or(0, |approved| approved.after);
+        self.write_after(envelope, after, Write::new(subject, frame(envelope, arguments)), Some(CALLER_PATIENCE)).await
     }
 
     /// Queues a call without waiting to hear of it, for one that its caller would miss and send again.
@@ -168,7 +172,7 @@ impl Bus {
     /// What came first may be our own earlier try, or exist only for a leader that has been replaced.
     async fn look_into_conflict(&self, subjects: &CallSubjects<'_>, after: u64, write: &Write) -> Result<u64> {
         // A claim that has been overtaken since must not start its tool, whereas an entry stands whatever follows.
-        let among = if after == 0 { subjects.entry() } else { subjects.everything() };
+        let among = if write.subject.ends_with(".log") { subjects.everything() } else { write.subject.to_string() };
         match self.last_since(&subjects.stream(), &among, after).await? {
             Some(last) if last.payload == write.payload => Ok(last.sequence),
             Some(last) if last.sequence == after => Err(Error::unavailable("a stream has a new leader")),
@@ -182,15 +186,22 @@ impl Bus {
         }
     }
 
-    /// Finds a call by its id, in one tenant or in any.
+    /// Finds the first message of a call by its id, in one tenant or in any.
     pub async fn entry(&self, id: CallId, tenant: Option<&Tenant>) -> Result<Option<Entry>> {
         if !Shard::of(id).exists() {
             return Ok(None);
         }
         let subjects = CallSubjects::matching(id, tenant.map(|tenant| &**tenant));
-        let (stream, subject) = (subjects.stream(), subjects.entry());
-        let stored = persist(Some(CALLER_PATIENCE), || self.last_since(&stream, &subject, 0)).await?;
-        stored.map(|stored| Entry::read(stored.sequence, &stored.payload)).transpose()
+        let read = async |subject: String| {
+            let stream = subjects.stream();
+            let stored = persist(Some(CALLER_PATIENCE), || self.last_since(&stream, &subject, 0)).await?;
+            stored.map(|stored| Entry::read(stored.sequence, &stored.payload)).transpose()
+        };
+        match read(subjects.entry()).await? {
+            Some(entry) if entry.envelope.approved.is_none() => Ok(Some(entry)),
+            _ if id.class() == Class::Quick => Ok(None),
+            _ => read(subjects.held()).await,
+        }
     }
 
     /// Reads where a call stands, from the leader.
@@ -208,7 +219,9 @@ impl Bus {
     /// As [`Bus::head`], but first ends the call if its deadline has passed.
     pub async fn settled_head(&self, envelope: &Envelope) -> Result<Head> {
         if envelope.deadline <= Timestamp::now() {
-            return self.interrupt(envelope, Interruption::Deadline).await.map(Head::Record);
+            let is_undecided = envelope.is_held() && self.awaits_decision(envelope).await?;
+            let why = if is_undecided { Interruption::Undecided } else { Interruption::Deadline };
+            return self.interrupt(envelope, why).await.map(Head::Record);
         }
         self.head(envelope).await
     }

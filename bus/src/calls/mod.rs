@@ -1,5 +1,6 @@
 //! Calls. The first message of a call is both its queue entry and its `accepted` event; the rest is its log.
 
+mod approval;
 mod follow;
 mod list;
 mod live;

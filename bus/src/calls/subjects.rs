@@ -1,4 +1,4 @@
-//! Where calls are stored: `tf.<shard>.<slug>.<tenant>.<route>.<serial>.<call|log>`.
+//! Where calls are stored: `tf.<shard>.<slug>.<tenant>.<route>.<serial>.<held|call|log>`.
 
 use serde_json::{Value, json};
 use toolfleet_protocol::{CallId, Class, Envelope, Route, Slug, Tenant};
@@ -48,8 +48,9 @@ impl Shard {
     }
 
     /// Matches the queue entries of one tool and tenant, or of all.
-    pub(crate) fn entries(self, tool: Option<&str>, tenant: Option<&str>) -> String {
-        format!("{}.{}.{}.*.*.call", self.subject_prefix(), tool.unwrap_or("*"), tenant.unwrap_or("*"))
+    pub(crate) fn entries(self, tool: Option<&str>, tenant: Option<&str>, held: bool) -> String {
+        let (tool, tenant) = (tool.unwrap_or("*"), tenant.unwrap_or("*"));
+        format!("{}.{tool}.{tenant}.*.*.{}", self.subject_prefix(), if held { "held" } else { "call" })
     }
 
     /// Matches the records of all calls.
@@ -70,11 +71,18 @@ pub struct Lane {
     pub tool: Slug,
     pub tenant: Tenant,
     pub class: Class,
+    /// A lane of calls that began by waiting for approval. Workers do not serve it.
+    pub held: bool,
 }
 
 impl Lane {
     pub fn of(envelope: &Envelope) -> Self {
-        Self { tool: envelope.tool.clone(), tenant: envelope.tenant.clone(), class: envelope.id.class() }
+        Self {
+            tool: envelope.tool.clone(),
+            tenant: envelope.tenant.clone(),
+            class: envelope.id.class(),
+            held: envelope.is_held(),
+        }
     }
 
     pub(crate) fn shard(&self) -> Shard {
@@ -82,13 +90,14 @@ impl Lane {
     }
 
     pub(crate) fn entries(&self) -> String {
-        self.shard().entries(Some(&self.tool), Some(&self.tenant))
+        self.shard().entries(Some(&self.tool), Some(&self.tenant), self.held)
     }
 
     pub(crate) fn from_entries(filter: &str) -> Option<Self> {
-        let mut tokens = filter.strip_suffix(".call")?.split('.').skip(1);
+        let held = filter.ends_with(".held");
+        let mut tokens = filter.strip_suffix(if held { ".held" } else { ".call" })?.split('.').skip(1);
         let class = Class::from_letter(tokens.next()?.chars().next()?)?;
-        Some(Self { class, tool: tokens.next()?.parse().ok()?, tenant: tokens.next()?.parse().ok()? })
+        Some(Self { class, tool: tokens.next()?.parse().ok()?, tenant: tokens.next()?.parse().ok()?, held })
     }
 
     /// Matches all that is stored of the lane's calls.
@@ -98,7 +107,7 @@ impl Lane {
 
     /// Short, since it is part of every acknowledgement.
     pub(crate) fn consumer(&self) -> String {
-        crate::token(&[&self.tool, &self.tenant])[..16].to_owned()
+        crate::token(&[&self.tool, &self.tenant])[..16].to_owned() + if self.held { "-held" } else { "" }
     }
 }
 
@@ -125,6 +134,10 @@ impl<'a> CallSubjects<'a> {
 
     pub fn entry(&self) -> String {
         self.ending_in("call")
+    }
+
+    pub fn held(&self) -> String {
+        self.ending_in("held")
     }
 
     pub fn log(&self) -> String {

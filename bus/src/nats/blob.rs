@@ -55,6 +55,11 @@ impl Body {
         Self(bytes)
     }
 
+    /// For keeping in a row what [`Bus::store_blob`] gave.
+    pub(crate) fn into_text(self) -> String {
+        String::from_utf8_lossy(&self.0).into()
+    }
+
     /// Whether loading the body needs no request.
     pub fn is_inline(&self) -> bool {
         !self.0.starts_with(BLOB_MARK)
@@ -73,10 +78,12 @@ impl Bus {
         if bytes.len() <= INLINE_BYTES.min(largest_message / 4) {
             return Ok(Body(bytes));
         }
-        Box::pin(self.store_blob(bytes, home(), PART_BYTES.min(largest_message / 2))).await
+        Box::pin(self.store_blob(bytes, home())).await
     }
 
-    async fn store_blob(&self, bytes: Bytes, home: BlobHome, part_bytes: usize) -> Result<Body> {
+    /// Stores any bytes in parts.
+    pub(crate) async fn store_blob(&self, bytes: Bytes, home: BlobHome) -> Result<Body> {
+        let part_bytes = PART_BYTES.min(self.client.max_payload() / 2);
         let subject = format!("{}.{}-{:x}", home.subject, Timestamp::now().micros(), fastrand::u32(..));
         let part = |index: usize| Write {
             ttl: home.ttl,

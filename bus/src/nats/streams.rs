@@ -153,7 +153,7 @@ fn configurations(replicas: usize) -> Vec<Value> {
     let tables = Store::ALL.map(|store| {
         let rows = json!({ "max_msgs_per_subject": 1, "allow_msg_ttl": true, "republish": store.republish() });
         let settings = match store {
-            Store::Registry | Store::Data => [synced.clone(), json!({})],
+            Store::Registry | Store::Data | Store::Files => [synced.clone(), json!({})],
             Store::Presence => [memory.clone(), json!({})],
             Store::Limits => [unsynced(&memory), json!({})],
             Store::Cache => [unsynced(&synced), json!({ "discard": "old" })],

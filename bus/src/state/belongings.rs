@@ -26,7 +26,9 @@ impl Bus {
     }
 
     pub async fn remove_belongings(&self, tenant: &Tenant, agent: &Agent) -> Result<()> {
-        self.tool_data().purge(&format!("{}.>", owner_key(tenant, agent))).await
+        let owner = owner_key(tenant, agent);
+        self.tool_data().purge(&format!("{owner}.>")).await?;
+        self.delete_files_of(&owner).await
     }
 }
 

@@ -28,10 +28,13 @@ pub enum Store {
     Limits,
     /// As `Limits`, and the oldest rows go when it is full.
     Cache,
+    /// As `Data`, for files.
+    Files,
 }
 
 impl Store {
-    pub(crate) const ALL: [Self; 5] = [Self::Registry, Self::Data, Self::Presence, Self::Limits, Self::Cache];
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Registry, Self::Data, Self::Presence, Self::Limits, Self::Cache, Self::Files];
 
     pub(crate) fn stream(self) -> &'static str {
         self.names().0
@@ -48,6 +51,7 @@ impl Store {
             Self::Presence => ("TF_PRESENCE", "tf.presence"),
             Self::Limits => ("TF_LIMITS", "tf.limits"),
             Self::Cache => ("TF_CACHE", "tf.cache"),
+            Self::Files => ("TF_FILES", "tf.files"),
         }
     }
 

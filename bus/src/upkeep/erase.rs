@@ -8,14 +8,14 @@ use crate::{Bus, Error, Result, Shard, Store, nats::blob_stream};
 impl Bus {
     /// For a tenant whose calls have ended, and that takes no new ones. Its agents and its own row are left.
     pub async fn erase_tenant(&self, tenant: &Tenant) -> Result<()> {
-        for load in self.fresh_survey().await?.lanes().filter(|load| load.lane.tenant == *tenant) {
+        for load in self.fresh_survey().await?.all_lanes().filter(|load| load.lane.tenant == *tenant) {
             self.close_lane(&load.lane).await?;
         }
         let calls = Shard::all().map(|shard| (shard.stream(), format!("{}.*", shard.subject_prefix())));
         let blobs =
             [Class::Quick, Class::Durable].map(blob_stream).map(|(stream, prefix)| (stream.into(), prefix.into()));
         // Tables have the tenant first in their keys, and limits second.
-        let tables = [(Store::Data, "*"), (Store::Presence, "upstreams"), (Store::Limits, "*.*")];
+        let tables = [(Store::Data, "*"), (Store::Files, "*"), (Store::Presence, "upstreams"), (Store::Limits, "*.*")];
         let tables =
             tables.map(|(store, table)| (store.stream().into(), format!("{}.{table}", store.subject_prefix())));
         for (stream, before_tenant) in calls.chain(blobs).chain(tables) {

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use futures::{StreamExt, TryStreamExt, future};
 
 use super::survey::ShardLoad;
-use crate::{Bus, Record, Result, Shard};
+use crate::{Bus, Lane, Record, Result, Shard};
 
 /// Work is done in steps of this fraction of a stream, since every purge has NATS count its backlogs again.
 const STEPS: u64 = 16;
@@ -45,7 +45,9 @@ impl Eviction {
         // An unfinished call at the front is in the way of other lanes' calls, and may be of later ones in its own.
         if cut - floor > step || (urgent && cut > floor) {
             for lane in load.lanes.iter().map(|load| &load.lane) {
-                let below = floors.get(lane).map_or(cut, |floor| cut.min(*floor));
+                // A lane shares its subjects with that of the tool's held calls.
+                let both = [false, true].map(|held| floors.get(&Lane { held, ..lane.clone() }));
+                let below = both.into_iter().flatten().copied().fold(cut, u64::min);
                 if below > floor {
                     bus.purge(&stream, Some(&lane.everything()), Some(below)).await?;
                 }

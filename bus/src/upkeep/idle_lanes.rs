@@ -36,7 +36,7 @@ impl IdleLanes {
             return Ok(());
         }
         let before = std::mem::take(&mut self.progress);
-        for load in survey.lanes().filter(|load| load.unfinished() == 0) {
+        for load in survey.all_lanes().filter(|load| load.unfinished() == 0) {
             self.looked_at = Some(Instant::now());
             if before.get(&load.lane) == Some(&load.deliveries) && is_empty(&load.lane).await? {
                 self.just_closed.push(load.lane.clone());

@@ -36,7 +36,9 @@ impl Bus {
         match self.settled_head(&delivery.entry.envelope).await {
             Ok(head) if head.ending().is_none() => {
                 // A second delivery with an empty log would count as an attempt.
-                if let Head::Entry { sequence } = head {
+                if let Head::Entry { sequence } = head
+                    && !delivery.entry.envelope.is_held()
+                {
                     let _ = self.append(&delivery.entry.envelope, sequence, &head.state(), Events::default()).await;
                 }
                 delivery.put_back(Duration::ZERO).await;

@@ -13,7 +13,7 @@ use serde_json::json;
 use toolfleet_protocol::{Class, Tenant};
 
 use crate::{
-    Bus, Error, Lane, Result, Shard,
+    Bus, Error, Lane, Result, Shard, Store,
     nats::{StreamConfig, blob_stream},
 };
 
@@ -82,7 +82,12 @@ impl ShardLoad {
 }
 
 impl Survey {
+    /// The lanes that workers serve.
     pub fn lanes(&self) -> impl Iterator<Item = &LaneLoad> {
+        self.all_lanes().filter(|load| !load.lane.held)
+    }
+
+    pub fn all_lanes(&self) -> impl Iterator<Item = &LaneLoad> {
         self.shards.values().flat_map(|shard| shard.lanes.iter())
     }
 
@@ -108,10 +113,14 @@ impl Survey {
         self.streams.get(blob_stream(class).0).map_or(0, |stream| stream.bytes)
     }
 
-    /// All that calls take on disk.
+    pub fn file_bytes(&self) -> u64 {
+        self.streams.get(Store::Files.stream()).map_or(0, |stream| stream.bytes)
+    }
+
+    /// All that calls and files take on disk.
     pub fn disk_bytes(&self) -> u64 {
         let logs = self.log_bytes(Class::Durable) + self.log_bytes(Class::Keyed);
-        logs + self.blob_bytes(Class::Quick) + self.blob_bytes(Class::Durable)
+        logs + self.blob_bytes(Class::Quick) + self.blob_bytes(Class::Durable) + self.file_bytes()
     }
 
     pub(super) fn has_same_streams(&self, other: &Self) -> bool {

@@ -58,7 +58,9 @@ impl Sweeper {
         for class in [Class::Quick, Class::Durable].into_iter().filter(|class| survey.blob_bytes(*class) > 0) {
             note(self.blobs.sweep(bus, class, room.blob_excess(survey, class).max(at_least(class))).await);
         }
-        for load in survey.lanes().filter(|load| load.unfinished() > 0 && !is_served(&load.lane.tool)) {
+        for load in
+            survey.all_lanes().filter(|load| load.unfinished() > 0 && (load.lane.held || !is_served(&load.lane.tool)))
+        {
             note(bus.end_overdue(load).await);
         }
         note(self.idle_lanes.sweep(bus, survey).await);

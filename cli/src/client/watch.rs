@@ -90,6 +90,9 @@ impl Screen {
     async fn show(&mut self, event: &Event) -> Result<()> {
         match event {
             Event::Waiting(waiting) => eprintln!("waiting: {}", harmless(&waiting.message)),
+            Event::Decided(decision) => {
+                eprintln!("{} by {}", if decision.approved { "approved" } else { "denied" }, harmless(&decision.by));
+            }
             Event::Started { attempt } if *attempt > 1 => {
                 let voided = if self.output.is_empty() { "" } else { ", which replaces the output so far" };
                 eprintln!("attempt {attempt}{voided}");

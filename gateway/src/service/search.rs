@@ -32,6 +32,9 @@ pub struct CallQuery {
     pub successful: Option<bool>,
     /// Calls that ended with this code, such as `outcome_unknown`.
     pub error: Option<Code>,
+    /// Only calls that wait for an operator's decision.
+    #[serde(default)]
+    pub awaiting_approval: bool,
     /// Calls accepted within this time, such as `2h`.
     #[serde(default, with = "humantime_serde")]
     #[param(value_type = Option<String>)]
@@ -93,7 +96,7 @@ impl CallQuery {
             Some(name) => Some(name.parse().map_err(|error| CallError::new(Code::InvalidRequest, format!("{error}")))?),
         };
         tenant.iter().try_for_each(|tenant| caller.require_tenant(tenant))?;
-        Ok(CallFilter { tool: self.tool.clone(), tenant })
+        Ok(CallFilter { tool: self.tool.clone(), tenant, only_held: self.awaiting_approval })
     }
 
     fn is_too_old(&self, call: &Envelope) -> bool {
@@ -144,6 +147,9 @@ impl Service {
             Ok(_) | Err(Error::Gone) => return Ok(None),
             Err(error) => return Err(error.into()),
         };
+        if query.awaiting_approval && !self.bus.awaits_decision(&envelope).await? {
+            return Ok(None);
+        }
         let state = head.state();
         let call = match head.ending() {
             // A large result is not worth loading for a list.
@@ -176,6 +182,9 @@ impl Service {
     ) -> Result<u64, CallError> {
         let (survey, matches_state) = (self.bus.fresh_survey().await?, &matches_state);
         let interrupt = |call: Envelope| async move {
+            if filter.only_held && !self.bus.awaits_decision(&call).await? {
+                return Ok(0);
+            }
             match self.bus.head(&call).await {
                 Ok(head) if head.ending().is_none() && matches_state(&head) => {
                     self.bus.interrupt(&call, why).await.map(|_| 1)
@@ -185,7 +194,8 @@ impl Service {
             }
         };
         let (began_at, mut ended) = (Timestamp::now(), 0);
-        for load in survey.lanes() {
+        // An approved call is in two lanes. The second time that it is met, it has ended.
+        for load in survey.all_lanes() {
             if load.unfinished() > 0 && filter.matches(&load.lane) {
                 let calls = self.bus.open_entries(load).map_ok(|entry| entry.envelope);
                 // Calls that keep coming must not keep this going.

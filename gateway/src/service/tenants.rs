@@ -40,7 +40,7 @@ impl Service {
             tokio::try_join!(self.bus.fresh_survey(), self.tenants.catch_up(), self.accounts.catch_up())?;
         let mut agents = BTreeMap::<Tenant, usize>::new();
         agents.extend(self.tenants.rows().values().map(|row| (row.name.clone(), 0)));
-        agents.extend(survey.lanes().map(|load| (load.lane.tenant.clone(), 0)));
+        agents.extend(survey.all_lanes().map(|load| (load.lane.tenant.clone(), 0)));
         for tenant in self.accounts.rows().values().filter_map(|account| account.tenant()) {
             *agents.entry(tenant.clone()).or_default() += 1;
         }

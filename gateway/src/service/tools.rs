@@ -71,7 +71,7 @@ impl Service {
         let slug = self.tool(caller, slug).await?.definition.slug.clone();
         self.bus.catalog().delete(&slug).await?;
         self.catalog.refresh().await?;
-        let filter = CallFilter { tool: Some(slug), tenant: None };
+        let filter = CallFilter { tool: Some(slug), ..CallFilter::default() };
         self.interrupt_all(filter, Interruption::ToolRemoved, |_| true, |head| head.state().status == Status::Queued)
             .await
     }

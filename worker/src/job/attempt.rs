@@ -4,10 +4,18 @@ use std::{collections::BTreeMap, panic::AssertUnwindSafe, time::Duration};
 
 use futures::FutureExt;
 use tokio_util::task::AbortOnDropHandle;
-use toolfleet_protocol::{Event, Events, Failure, FailureKind, Json, Status, Timestamp, lifecycle::Interruption};
+use toolfleet_protocol::{
+    Code, Event, Events, Failure, FailureKind, FileReference, Json, Status, Timestamp, lifecycle::Interruption,
+};
 
-use super::{Exit, Job};
-use crate::{Context, Run, Storage, held::Stop, limits::Permit, roster::Served};
+use super::{Exit, Job, TRY_ELSEWHERE};
+use crate::{
+    Context, Run, Storage,
+    files::{Scratch, give_files, keep_files},
+    held::Stop,
+    limits::Permit,
+    roster::Served,
+};
 
 /// A call older than this may have been cancelled in the queue, which only a claim finds out.
 const FRESH_FOR: Duration = Duration::from_millis(100);
@@ -26,6 +34,7 @@ impl Job<'_> {
         let policy = self.policy(Some(served));
         let attempt = self.journal.state.attempts + 1;
         let mut permit = self.wait_for_turn(served).await?;
+        self.check_approval()?;
         let connected = if self.credential.is_some() { Box::pin(self.connect(served)).await? } else { Ok(None) };
         let connection = match connected {
             Ok(connection) => connection,
@@ -34,7 +43,7 @@ impl Job<'_> {
                 return Ok(Err(failure));
             }
         };
-        let arguments = self.arguments().await?;
+        let (arguments, _copies) = self.arguments_with_files(served).await?;
         let _alone = if self.lost_a_worker && attempt >= policy.max_attempts {
             Some(Box::pin(self.go_alone()).await?)
         } else {
@@ -56,7 +65,10 @@ impl Job<'_> {
         let trace = self.report.starts(attempt, &arguments);
         let run =
             Run::new(&*served.tool, Context { trace, connection, ..self.context(served) }, self.core.roster.secrets());
-        let outcome = self.run_tool(served, arguments, &run, transcript).await?;
+        let outcome = match self.run_tool(served, arguments, &run, transcript).await? {
+            Ok(data) => keep_files(&self.core.bus, self.envelope, &run, data).await,
+            failed => failed,
+        };
         self.report.ran(&outcome);
         self.may_cache &= !run.is_personal();
         // Before the permit is dropped, so that the next call already sees a pause.
@@ -74,6 +86,20 @@ impl Job<'_> {
             FailureKind::NotConnected => self.after_rejection(served, failure, attempt < policy.max_attempts),
             _ => failure,
         }))
+    }
+
+    /// Also gives the files' copies on disk, which last until they are dropped.
+    async fn arguments_with_files(&self, served: &Served) -> Result<(Json, Vec<Scratch>), Exit> {
+        let arguments = self.arguments().await?;
+        let references = FileReference::all_in(&arguments).map_err(Exit::Refused)?;
+        if references.is_empty() {
+            return Ok((arguments, Vec::new()));
+        }
+        let given = Box::pin(give_files(&self.core.bus, self.envelope, served, &arguments, references)).await;
+        given.map_err(|error| match error.code {
+            Code::Unavailable => Exit::Postponed(TRY_ELSEWHERE),
+            _ => Exit::Refused(error),
+        })
     }
 
     /// Puts `started` in the log. Of all who try for one attempt, one succeeds.

@@ -193,12 +193,24 @@ impl Job<'_> {
             let message = format!("the tool changed while the call was queued, and it was not run: {how}");
             Exit::Refused(CallError::new(Code::ToolChanged, message))
         };
+        self.check_approval()?;
         let (was, is) = (self.envelope.effect, served.definition().effect);
         if is > was {
             return Err(changed(format!("its effect went from `{was}` to `{is}`")));
         }
         let schema = served.schema().map_err(|why| changed(why.into()))?;
         self.rechecked = Some(schema.check(Some(self.arguments().await?)).map_err(|error| changed(error.message))?);
+        Ok(())
+    }
+
+    /// Ends a call whose tool has come to need an approval that the call does not have, also while the call waited here.
+    fn check_approval(&self) -> Result<(), Exit> {
+        let newest = self.core.roster.get(&self.envelope.tool).filter(|newest| newest.version != self.envelope.version);
+        let needs_one = |newest: Arc<Served>| newest.definition().approval.agents().matches(&self.envelope.agent.name);
+        if self.envelope.approved.is_none() && newest.is_some_and(needs_one) {
+            let message = "the tool has come to need an operator's approval since the call was queued: call it again";
+            return Err(Exit::Refused(CallError::new(Code::ToolChanged, message).retryable(true)));
+        }
         Ok(())
     }
 

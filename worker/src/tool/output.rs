@@ -36,6 +36,10 @@ impl Output {
         Self { scrubber, pending: Mutex::default(), filled: Notify::new(), emptied: Notify::new() }
     }
 
+    pub fn scrubber(&self) -> &Scrubber {
+        &self.scrubber
+    }
+
     pub async fn write(&self, bytes: &[u8]) -> Result<(), Failure> {
         self.send(bytes.len(), |pending| {
             let (all, from) = ([&pending.sent, &pending.held, bytes].concat(), pending.sent.len());

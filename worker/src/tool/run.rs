@@ -118,7 +118,7 @@ impl Run {
 
     /// What this toolkit keeps for the call's agent. The result of a call that uses it is not cached.
     pub fn store(&self) -> Store<'_> {
-        self.0.is_personal.store(true, Relaxed);
+        self.mark_personal();
         Store::new(&self.0.context, &self.0.toolkit)
     }
 
@@ -157,6 +157,10 @@ impl Run {
 
     pub(crate) fn output(&self) -> &Output {
         &self.0.output
+    }
+
+    pub(crate) fn mark_personal(&self) {
+        self.0.is_personal.store(true, Relaxed);
     }
 
     pub(crate) fn is_personal(&self) -> bool {

@@ -1,0 +1,93 @@
+//! Stores each `{"$file": {...}}` in a tool's result as a file, and puts the file's description in its place.
+//!
+//! The content is in the result itself. A path would let whoever steers a result read the worker's disk.
+
+use base64::prelude::*;
+use memchr::memmem;
+use serde::Deserialize;
+use toolfleet_bus::{Bus, NewFile};
+use toolfleet_protocol::{CallError, Code, Envelope, Failure, Json};
+
+use super::replace;
+use crate::Run;
+
+const MARK: &str = r#"{"$file":{"#;
+const FILES_PER_RESULT: usize = 32;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Marked {
+    #[serde(rename = "$file")]
+    file: Made,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Made {
+    name: Option<String>,
+    media_type: Option<String>,
+    text: Option<String>,
+    base64: Option<String>,
+}
+
+pub async fn keep_files(bus: &Bus, call: &Envelope, run: &Run, data: Json) -> Result<Json, Failure> {
+    if memmem::find(data.as_str().as_bytes(), MARK.as_bytes()).is_none() {
+        return Ok(data);
+    }
+    run.mark_personal();
+    let mut stored = Vec::new();
+    let store = async {
+        let (text, mut values) = (data.as_str(), Vec::new());
+        for at in memmem::find_iter(text.as_bytes(), MARK) {
+            let mut marked = serde_json::Deserializer::from_str(&text[at..]).into_iter::<Marked>();
+            let made = marked.next().expect("an object starts here").map_err(|error| unfit(&error.to_string()))?.file;
+            if values.len() == FILES_PER_RESULT {
+                return Err(unfit(&format!("a result may hold at most {FILES_PER_RESULT}")));
+            }
+            let file = bus.store_file(made.into_new(call, run)?).await?;
+            values.push((at..at + marked.byte_offset(), Json::of(&file.info)));
+            stored.push(file);
+        }
+        match bus.is_disowned(&call.tenant, &call.agent, call.id).await? {
+            true => Err(unfit("the call's agent has been deleted")),
+            false => replace(&data, values),
+        }
+    };
+    let outcome = Box::pin(store).await;
+    for file in stored.iter().filter(|_| outcome.is_err()) {
+        let _ = bus.delete_file(file).await;
+    }
+    outcome.map_err(|error| Failure::failed(format!("the tool's `$file` was not stored: {}", error.message)))
+}
+
+impl Made {
+    fn into_new(self, call: &Envelope, run: &Run) -> Result<NewFile, CallError> {
+        let (bytes, usual_type) = match (self.text, self.base64) {
+            (Some(text), None) => (text.into_bytes(), Some("text/plain; charset=utf-8".into())),
+            (None, Some(mut base64)) => {
+                // The `base64` program breaks its lines.
+                base64.retain(|letter| !letter.is_ascii_whitespace());
+                (
+                    BASE64_STANDARD
+                        .decode(base64)
+                        .map_err(|error| unfit(&format!("its `base64` is not valid: {error}")))?,
+                    None,
+                )
+            }
+            _ => return Err(unfit("it needs either `text` or `base64`")),
+        };
+        Ok(NewFile {
+            tenant: call.tenant.clone(),
+            agent: call.agent.clone(),
+            user_id: call.user_id.clone(),
+            name: self.name,
+            media_type: self.media_type.or(usual_type),
+            life: None,
+            bytes: run.output().scrubber().bytes(bytes).into(),
+        })
+    }
+}
+
+fn unfit(why: &str) -> CallError {
+    CallError::new(Code::ToolFailed, why)
+}

@@ -72,6 +72,24 @@ async fn hosts_stream_and_do_not_outlive_their_worker() {
 }
 
 #[tokio::test]
+async fn a_composio_tool_gets_its_user_s_token_which_stays_out_of_the_log() {
+    let fleet = Fleet::new();
+    let boards = Upstream::start(async |_| "watched").await;
+    fleet.write("tools/kit/composio.mjs", repository_file("tests/fixtures/javascript/composio.mjs"));
+    fleet.write("tools/kit/.env", format!("BOARDS_BASE_URL={}", boards.url));
+    std::os::unix::fs::symlink(format!("{REPOSITORY}/node_modules"), fleet.path("tools/node_modules")).unwrap();
+    let mut up = fleet.up().await;
+    up.api().knows("WATCH_BOARD").await;
+    up.api().put("/v1/connections/ann/boards", json!({"token": "the-token-of-ann"})).await;
+
+    let watch = |user| up.call("WATCH_BOARD", json!({"board": "ideas"})).field("user_id", user);
+    watch("bob").await.error(200, "not_connected");
+    assert_eq!(watch("ann").await.data(), "watched");
+    assert_eq!((boards.count(), boards.requests()[0].header("authorization")), (1, "Bearer the-token-of-ann"));
+    assert!(up.logged("access_token: ").await.starts_with("'[secret]'"));
+}
+
+#[tokio::test]
 async fn the_examples_of_the_docs_work_and_prints_are_logged_without_secrets() {
     let fleet = Fleet::new();
     for page in ["javascript", "python"].map(|page| repository_file(&format!("docs/tools/{page}.md"))) {

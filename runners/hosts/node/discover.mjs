@@ -161,9 +161,13 @@ async function ofObject(value, name) {
  */
 function isMaker(value, name, module) {
   if (typeof value !== "function") return false;
-  return (
-    Boolean(module.export) || Boolean(value.prototype?._call) || FACTORY.test(name === "default" ? value.name : name)
-  );
+  const isChosen = module.export !== null && (module.construct !== null || isClass(value) || /tools?$/i.test(name));
+  return isChosen || Boolean(value.prototype?._call) || FACTORY.test(name === "default" ? value.name : name);
+}
+
+/** @param {Function} maker */
+function isClass(maker) {
+  return /^class\b/.test(String(maker)) || Boolean(maker.prototype?._call);
 }
 
 /** Marks an error that no `construct` would mend. */
@@ -182,7 +186,7 @@ async function ofMaker(maker, exportName, { construct, path }) {
   );
   const given = construct === null ? [] : [construct].flat();
   const label = name && name !== "default" ? name : stemOf(path);
-  if (/^class\b/.test(String(maker))) return collect(new maker(...given), label);
+  if (isClass(maker)) return collect(new maker(...given), label);
   const binding = construct === null ? bind(maker) : undefined;
   try {
     if (binding) return await forEachCall((call) => maker(...binding(call)), label);

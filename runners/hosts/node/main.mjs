@@ -3,7 +3,7 @@
 import { Call } from "./call.mjs";
 import { discover } from "./discover.mjs";
 import { Loader } from "./loader.mjs";
-import { listen, send } from "./wire.mjs";
+import { flush, listen, send } from "./wire.mjs";
 
 /** @type {Map<string, import("./styles.mjs").Tool>} The keys are JSON, as the worker sends them. */
 const tools = new Map();
@@ -32,6 +32,8 @@ listen(([kind, id, name, context, input]) => {
     void call.perform(tools.get(name), input).then(() => running.delete(id));
   } else if (kind === "cancel") {
     send("heard", id, "null");
+    // The worker takes silence to mean that no later call has started.
+    flush();
     running.get(id)?.cancel();
   } else {
     load(JSON.parse(name)).catch((error) => {

@@ -30,6 +30,7 @@ pub struct Entries {
     /// What is wrong with the folder itself.
     problem: Option<Problem>,
     wake: Arc<Notify>,
+    is_watched: bool,
 }
 
 #[derive(Default)]
@@ -43,10 +44,10 @@ struct Entry {
 }
 
 impl Entries {
-    pub fn new(folder: Folder) -> Self {
+    pub fn new(folder: Folder, is_watched: bool) -> Self {
         let builtin = builtin_tools().iter().map(|tool| tool.definition().slug.clone()).collect();
         let (entries, loading, owners, problem, wake) = Default::default();
-        Self { folder, entries, loading, owners, builtin, problem, wake }
+        Self { folder, entries, loading, owners, builtin, problem, wake, is_watched }
     }
 
     pub fn root(&self) -> &Path {
@@ -83,7 +84,7 @@ impl Entries {
                 continue;
             }
             entry.is_loading = true;
-            let reload = entry.reload.insert(Reload::new(self.wake.clone())).clone();
+            let reload = entry.reload.insert(Reload::new(self.wake.clone(), self.is_watched)).clone();
             self.loading.spawn(load(self.folder.clone(), name, reload));
         }
     }

@@ -52,7 +52,7 @@ impl Folder {
     }
 
     pub async fn check(&self) -> Report {
-        let mut entries = Entries::new(self.clone());
+        let mut entries = Entries::new(self.clone(), false);
         entries.refresh();
         entries.finish_loading().await;
         entries.report()
@@ -60,7 +60,7 @@ impl Folder {
 
     /// The tools now and after every change, until the last receiver is dropped.
     pub async fn watch(&self) -> watch::Receiver<Toolset> {
-        let mut entries = Entries::new(self.clone());
+        let mut entries = Entries::new(self.clone(), true);
         entries.refresh();
         let _ = timeout(FIRST_LOAD, entries.finish_loading()).await;
         let (sender, receiver) = watch::channel(entries.report().toolset);

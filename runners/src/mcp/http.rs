@@ -74,7 +74,10 @@ impl Client {
         if has_session && matches!(response.status(), StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST) {
             return Ok(None);
         } else if !response.status().is_success() {
-            let failure = http::refusal(&mut response).await;
+            let mut failure = http::refusal(&mut response).await;
+            if response.status() == StatusCode::UNAUTHORIZED && call.run.context().connection.is_some() {
+                failure.kind = FailureKind::NotConnected;
+            }
             failure.retry_after.inspect(|wait| call.run.pause_upstream(*wait));
             return Err(failure);
         }
@@ -123,6 +126,11 @@ fn events(call: &Arc<Call>, response: Response) -> Events {
     SseStream::from_bytes_stream(pieces).boxed()
 }
 
+/// rmcp logs these errors, and a server's address may hold its key.
+fn without_url(error: Error) -> Error {
+    if let Error::Client(error) = error { Error::Client(error.without_url()) } else { error }
+}
+
 fn broke_off(error: reqwest::Error) -> Failure {
     Failure::new(FailureKind::Lost, format!("the MCP server's answer broke off: {}", http::root_cause(&error)))
 }
@@ -141,7 +149,9 @@ impl StreamableHttpClient for Client {
         let given_up = || Error::UnexpectedServerResponse("the call has ended".into());
         let call = Call::of(&message);
         let body = self.calls.outgoing(&message).ok_or_else(given_up)?;
-        let Some(call) = call else { return self.plain.post_message(uri, message, session, token, headers).await };
+        let Some(call) = call else {
+            return self.plain.post_message(uri, message, session, token, headers).await.map_err(without_url);
+        };
         let mut request = self.plain.post(&*uri).headers(headers.into_iter().collect()).body(body);
         request =
             request.header(ACCEPT, "application/json, text/event-stream").header(CONTENT_TYPE, "application/json");
@@ -170,7 +180,7 @@ impl StreamableHttpClient for Client {
     ) -> Result<Events, Error> {
         let events =
             self.plain.get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, MESSAGE_BYTES);
-        Ok(self.observed(events.await?))
+        Ok(self.observed(events.await.map_err(without_url)?))
     }
 
     async fn delete_session(
@@ -180,6 +190,6 @@ impl StreamableHttpClient for Client {
         token: Option<String>,
         headers: Headers,
     ) -> Result<(), Error> {
-        self.plain.delete_session(uri, session, token, headers).await
+        self.plain.delete_session(uri, session, token, headers).await.map_err(without_url)
     }
 }

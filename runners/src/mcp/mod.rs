@@ -17,7 +17,7 @@ use async_trait::async_trait;
 use futures::{StreamExt, stream::FuturesUnordered};
 use rmcp::model::Tool;
 use serde_json::Value;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout};
 use toolfleet_protocol::{Effect, Failure, Json, Slug};
 use toolfleet_worker::Run;
 
@@ -39,7 +39,8 @@ pub async fn load(toolkit: &Toolkit) -> Found {
             Err(problem) => found.push(Err(problem.into())),
         }
     }
-    wait_for(servers.iter().map(|(server, _)| &**server)).await;
+    let patience = if toolkit.reload.is_heard { STRAGGLERS } else { Duration::MAX };
+    wait_for(servers.iter().map(|(server, _)| &**server), patience).await;
     for (server, line) in servers {
         match server.listing() {
             Ok(tools) => {
@@ -53,11 +54,11 @@ pub async fn load(toolkit: &Toolkit) -> Found {
     found
 }
 
-async fn wait_for(servers: impl Iterator<Item = &Server>) {
-    let patience = Instant::now() + STRAGGLERS;
+async fn wait_for(servers: impl Iterator<Item = &Server>, patience: Duration) {
+    let start = Instant::now();
     let mut listings: FuturesUnordered<_> = servers.map(Server::has_listed).collect();
     while listings.next().await == Some(false) {}
-    let _ = timeout_at(patience, listings.count()).await;
+    let _ = timeout(patience.saturating_sub(start.elapsed()), listings.count()).await;
 }
 
 fn draft(toolkit: &Toolkit, server: &Arc<Server>, tool: &Tool, slug: Slug, line: Option<usize>) -> Draft {

@@ -1,12 +1,12 @@
 //! An MCP server over time: its sessions, and its list of tools.
 
 use std::{
-    collections::HashMap,
     path::PathBuf,
     sync::{Arc, Weak},
     time::Duration,
 };
 
+use indexmap::IndexMap;
 use parking_lot::Mutex;
 use rmcp::model::Tool;
 use tokio::{
@@ -31,6 +31,8 @@ const POLL: Duration = Duration::from_secs(60);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 /// Gathers a burst of changes into one listing.
 const SETTLE: Duration = Duration::from_millis(100);
+/// How many users' sessions are kept open. The oldest makes way.
+const MOST_SESSIONS: usize = 256;
 
 /// A toolkit is loaded again when a list changes. A new process would have lost that change, so the old one is kept.
 static RUNNING: Mutex<Vec<(PathBuf, Weak<Server>)>> = Mutex::new(Vec::new());
@@ -41,7 +43,7 @@ pub struct Server {
     pub config: Arc<Config>,
     shared_session: Keeper<Session>,
     /// Over HTTP, calls with a user's connection have a session for each token.
-    own_sessions: Mutex<HashMap<Secret, Arc<Keeper<Session>>>>,
+    own_sessions: Mutex<IndexMap<Secret, Arc<Keeper<Session>>>>,
     list_changed: Arc<Notify>,
     listing: watch::Sender<Option<Listing>>,
     reload: Mutex<Reloading>,
@@ -101,6 +103,10 @@ impl Server {
         };
         let keeper = {
             let mut sessions = self.own_sessions.lock();
+            if sessions.len() >= MOST_SESSIONS && !sessions.contains_key(&connection.token) {
+                // A running call holds on to its session.
+                sessions.shift_remove_index(0);
+            }
             sessions.entry(connection.token.clone()).or_insert_with(|| Arc::new(Keeper::new(None))).clone()
         };
         keeper.get(|| Session::open(self.config.clone(), Some(connection.token.clone()), Arc::default())).await

@@ -118,7 +118,7 @@ impl Session {
                 (handler.serve_with_lifecycle(http::transport(url, &headers, calls.clone())?, mode).await, None)
             }
         };
-        let service = service.map_err(|error| not_opened(&name, &error, child.as_deref()))?;
+        let service = service.map_err(|error| not_opened(&name, &error, child.as_deref(), token.is_some()))?;
         service.set_response_cache_config(ClientCacheConfig::disabled()).await;
         let _subscription =
             AbortOnDropHandle::new(tokio::spawn(subscribe(service.peer().clone(), list_changed.clone())));
@@ -271,17 +271,21 @@ async fn subscribe(peer: Peer<RoleClient>, list_changed: Arc<Notify>) {
 }
 
 /// [`FailureKind::Rejected`] if the server is there, and refused.
-fn not_opened(name: &str, error: &ClientInitializeError, child: Option<&Child>) -> Failure {
+fn not_opened(name: &str, error: &ClientInitializeError, child: Option<&Child>, has_token: bool) -> Failure {
     if let Some((child, ending)) = child.and_then(|child| Some((child, child.ending()?))) {
         return unreachable(child.log.with_last_lines(&format!("{ending} while starting")));
     }
     if let ClientInitializeError::LegacyFallbackFailed { fallback, .. } = error {
-        return not_opened(name, fallback, child);
+        return not_opened(name, fallback, child, has_token);
     }
-    let is_away = causes(error)
-        .filter_map(|cause| cause.downcast_ref())
-        .any(|error: &http::Error| matches!(error, http::Error::Client(_) | http::Error::HttpStatus(_)));
-    let kind = if is_away { FailureKind::Unreachable } else { FailureKind::Rejected };
+    let kind = match causes(error).find_map(|cause| cause.downcast_ref()) {
+        Some(http::Error::Client(_) | http::Error::HttpStatus(_)) => FailureKind::Unreachable,
+        Some(http::Error::AuthRequired(_)) if has_token => FailureKind::NotConnected,
+        Some(http::Error::UnexpectedServerResponse(said)) if has_token && said.starts_with("HTTP 401") => {
+            FailureKind::NotConnected
+        }
+        _ => FailureKind::Rejected,
+    };
     Failure::new(kind, format!("cannot connect to {name}: {}", cause(error)))
 }
 

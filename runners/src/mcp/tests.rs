@@ -9,7 +9,8 @@ use axum::{
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
-use toolfleet_protocol::{Effect, Event, FailureKind};
+use toolfleet_protocol::{Effect, Event, FailureKind, Json};
+use toolfleet_worker::{Connection, Context, Run, Secret};
 
 use crate::{resident::testing::*, testing::Sandbox};
 
@@ -137,9 +138,7 @@ async fn the_reference_servers_work_from_an_ordinary_file() {
         "files": {"command": "../node_modules/.bin/mcp-server-filesystem", "args": ["."]},
     }));
     link_packages(&sandbox, "node_modules");
-    let mut versions = sandbox.folder().watch().await;
-    let has_both = |it: &toolfleet_worker::Toolset| !it.tools.is_empty() && it.problems.is_empty();
-    let tools = Tools(patiently(versions.wait_for(has_both)).await.unwrap().clone());
+    let tools = Tools::of(&sandbox).await;
     assert_eq!(tools.data("all_echo", json!({"message": "hi"})).await["content"][0]["text"], "Echo: hi");
     assert_eq!(tools.data("all_get-tiny-image", "{}").await["content"][1]["mimeType"], "image/png");
     tools.data("files_write_file", json!({"path": "note.txt", "content": "kept"})).await;
@@ -184,6 +183,7 @@ async fn a_modern_remote_server_gets_the_user_s_token_and_its_refusals_are_class
     let answer = async move |headers: HeaderMap, axum::Json(request): axum::Json<Value>| {
         let mut result = json!({"resultType": "complete", "ttlMs": 0, "cacheScope": "private"});
         match request["method"].as_str().unwrap() {
+            _ if headers["authorization"] == "Bearer stale" => return StatusCode::UNAUTHORIZED.into_response(),
             "server/discover" => {
                 (result["supportedVersions"], result["capabilities"]) = (json!(["2026-07-28"]), json!({"tools": {}}));
             }
@@ -205,9 +205,14 @@ async fn a_modern_remote_server_gets_the_user_s_token_and_its_refusals_are_class
     let tools = Tools::of(&sandbox).await;
 
     assert_eq!(tools.data("mail_send", "{}").await, json!({"content": [], "structuredContent": 1}));
-    for (status, kind) in [(429, FailureKind::Throttled), (401, FailureKind::Rejected), (500, FailureKind::Transient)] {
+    for (status, kind) in
+        [(429, FailureKind::Throttled), (401, FailureKind::NotConnected), (500, FailureKind::Transient)]
+    {
         assert_eq!(tools.failure("mail_send", json!({ "status": status })).await.kind, kind);
     }
+    let stale = Context { connection: Some(Connection { token: Secret::new("stale") }), ..ann() };
+    let (refused, _) = Run::locally(&*tools.get("mail_send"), Json::empty_object(), stale).await;
+    assert_eq!(refused.unwrap_err().kind, FailureKind::NotConnected);
     let calls = calls.lock();
     let (headers, params) = &calls[0];
     assert_eq!([&headers["authorization"], &headers["mcp-name"]], ["Bearer of-ann", "send"]);

@@ -101,11 +101,13 @@ pub fn is_script(path: &Path) -> bool {
 pub struct Reload {
     requested: Arc<AtomicBool>,
     wake: Arc<Notify>,
+    /// False for a single load, such as a check, where nobody hears a request.
+    pub is_heard: bool,
 }
 
 impl Reload {
-    pub fn new(wake: Arc<Notify>) -> Self {
-        Self { requested: Arc::default(), wake }
+    pub fn new(wake: Arc<Notify>, is_heard: bool) -> Self {
+        Self { requested: Arc::default(), wake, is_heard }
     }
 
     pub fn request(&self) {

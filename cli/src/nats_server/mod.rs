@@ -105,7 +105,7 @@ logtime: false"#
     }
 
     async fn supervise(self, mut process: Process, stop: CancellationToken) {
-        while let Some(how) = stop.run_until_cancelled(process.ended()).await {
+        while let Some(how) = stop.run_until_cancelled(process.ended_or_stuck(self.data.root())).await {
             tracing::warn!("nats-server ended ({how}): starting it again");
             match stop.run_until_cancelled(self.relaunch(process.port)).await {
                 Some(next) => process = next,

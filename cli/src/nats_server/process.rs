@@ -4,7 +4,10 @@ use std::{env, path::Path, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use nix::{
-    sys::signal::{Signal, kill},
+    sys::{
+        signal::{Signal, kill},
+        statvfs::statvfs,
+    },
     unistd::Pid,
 };
 use tokio::{
@@ -16,6 +19,7 @@ use tokio::{
 /// closes it however we end, SIGKILL included.
 const WITH_WATCHER: &str = r#"exec 3<&0; (read -r _ <&3; kill -KILL 0) 2>/dev/null & exec "$@" 3<&-"#;
 const TIME_TO_STOP: Duration = Duration::from_secs(20);
+const ROOM_TO_RESTART: u64 = 16 << 20;
 
 pub struct Process {
     pub port: u16,
@@ -55,6 +59,28 @@ impl Process {
     pub async fn ended(&mut self) -> String {
         while self.next_line().await.is_some() {}
         self.child.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string())
+    }
+
+    /// As [`Process::ended`], but ends a server that has met a full disk in `folder` once there is room again. It
+    /// would leave its streams stopped for good, or hang.
+    pub async fn ended_or_stuck(&mut self, folder: &Path) -> String {
+        let free = || statvfs(folder).map_or(u64::MAX, |disk| disk.blocks_available() * disk.fragment_size());
+        let (mut looks, mut was_full) = (tokio::time::interval(Duration::from_millis(500)), false);
+        loop {
+            tokio::select! {
+                line = self.next_line() => match line {
+                    Some(line) => was_full |= line.contains("no space left on device"),
+                    None => return self.ended().await,
+                },
+                _ = looks.tick() => match free() {
+                    0 => was_full = true,
+                    ROOM_TO_RESTART.. if was_full => break,
+                    _ => {}
+                },
+            }
+        }
+        let _ = self.child.kill().await;
+        "its disk was full".into()
     }
 
     pub async fn stop(mut self) {

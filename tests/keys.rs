@@ -44,3 +44,14 @@ async fn a_retry_after_a_hang_up_or_a_restart_of_nats_gets_the_first_result() {
     assert_ne!(send(0, "ann").field("user_id", "another").await.id(), id);
     assert_eq!(fleet.read("tools/send/sends"), "sent\nsent\n");
 }
+
+#[tokio::test]
+async fn a_key_holds_for_its_time_and_then_makes_a_new_call() {
+    let fleet = Fleet::new();
+    fleet.script("send", "", "printf %s $CALL_IDEMPOTENCY_KEY");
+    let up = fleet.up().args(["--keep-durable-for", "2s"]).await;
+    let send = || up.call("send", json!({})).header(KEY, "k");
+    let (began, first) = (std::time::Instant::now(), send().await);
+    until("the key to lapse", async || send().await.data() != first.data()).await;
+    assert!(began.elapsed().as_secs() >= 2);
+}

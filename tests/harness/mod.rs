@@ -160,9 +160,13 @@ pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     eventually(what, async || condition().await.then_some(())).await;
 }
 
-/// A port that was free a moment ago, for a program that cannot be told to pick its own.
+/// A port for a program that cannot be told to pick its own, or that must find it free after a restart.
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    // A socket that is bound but not listening keeps the OS from picking the port again, and lets a server listen.
+    let socket = Box::leak(Box::new(tokio::net::TcpSocket::new_v4().unwrap()));
+    socket.set_reuseaddr(true).unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    socket.local_addr().unwrap().port()
 }
 
 #[track_caller]

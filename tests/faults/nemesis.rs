@@ -1,0 +1,140 @@
+//! Causes the faults. Each kind of part suffers one at a time, so up to three overlap.
+
+use std::{cell::RefCell, collections::BTreeMap, time::Duration};
+
+use fastrand::Rng;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Plan,
+    network::{Link, Network, SERVERS, link},
+};
+use crate::harness::*;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    Kill,
+    Pause,
+    /// SIGTERM, and a new start once it has ended.
+    Restart,
+    /// From all NATS servers. A server keeps its clients, and for a while believes that it still leads.
+    CutOff,
+    /// From one NATS server.
+    CutOneLink,
+    /// All NATS servers at once, which loses what they keep in memory.
+    KillAll,
+}
+
+use Fault::*;
+
+pub struct Nemesis<'a> {
+    network: &'a Network,
+    seed: u64,
+    longest: Duration,
+    began: Instant,
+    tally: RefCell<BTreeMap<(&'static str, Fault), usize>>,
+    stopped: CancellationToken,
+}
+
+impl<'a> Nemesis<'a> {
+    pub fn new(network: &'a Network, seed: u64, plan: &Plan) -> Self {
+        let (tally, stopped) = Default::default();
+        Self { network, seed, longest: plan.longest_fault, began: Instant::now(), tally, stopped }
+    }
+
+    pub fn tally(&self) -> BTreeMap<(&'static str, Fault), usize> {
+        self.tally.borrow().clone()
+    }
+
+    pub fn count(&self) -> usize {
+        self.tally.borrow().values().sum()
+    }
+
+    /// Lets the present faults end, and causes no more.
+    pub fn stop(&self) {
+        self.stopped.cancel();
+    }
+
+    pub async fn harass(&self, kind: &'static str, nodes: &mut [Node]) {
+        for (fault, index, length) in self.faults(kind, &[Kill, Pause, Restart, CutOff], nodes.len()) {
+            let node = &mut nodes[index];
+            match fault {
+                Pause => pause(node, length).await,
+                CutOff => self.cut(&SERVERS.map(|server| link(&format!("{kind} {index}"), server)), length).await,
+                _ => {
+                    if fault == Restart {
+                        node.stop().await
+                    } else {
+                        node.kill().await
+                    }
+                    sleep(length / 4).await;
+                    node.restart().await;
+                }
+            }
+            sleep(Duration::from_millis(500)).await;
+        }
+    }
+
+    pub async fn harass_servers(&self, servers: &mut [Nats]) {
+        let deck = [Kill, Pause, Restart, CutOff, CutOneLink, KillAll];
+        for (fault, index, length) in self.faults("server", &deck, servers.len()) {
+            let to_peers = [1, 2].map(|offset| link(SERVERS[index], SERVERS[(index + offset) % 3]));
+            match fault {
+                Pause => pause(&servers[index], length).await,
+                CutOff => self.cut(&to_peers, length).await,
+                CutOneLink => self.cut(&to_peers[..1], length).await,
+                Kill | Restart | KillAll => {
+                    let victims = if fault == KillAll { &mut *servers } else { &mut servers[index..=index] };
+                    for victim in &*victims {
+                        victim.pid().signal(if fault == Restart { Signal::SIGTERM } else { Signal::SIGKILL });
+                    }
+                    sleep(length / 4).await;
+                    for victim in victims {
+                        victim.exited().await;
+                        victim.restart().await;
+                    }
+                }
+            }
+            for server in &*servers {
+                until("NATS to be well", async || server.monitor("/healthz").await["status"] == "ok").await;
+            }
+            self.stopped.run_until_cancelled(sleep(self.longest / 2)).await;
+        }
+    }
+
+    /// Deals each fault of the deck before any comes again, with a victim and a length.
+    fn faults(
+        &self,
+        kind: &'static str,
+        deck: &[Fault],
+        victims: usize,
+    ) -> impl Iterator<Item = (Fault, usize, Duration)> {
+        let mut random =
+            Rng::with_seed(kind.bytes().fold(self.seed, |seed, byte| seed.rotate_left(7) ^ u64::from(byte)));
+        let mut hand = Vec::new();
+        std::iter::from_fn(move || {
+            if hand.is_empty() {
+                hand.extend(deck);
+                random.shuffle(&mut hand);
+            }
+            let fault = hand.pop().filter(|_| !self.stopped.is_cancelled())?;
+            let (index, length) = (random.usize(..victims), self.longest.mul_f64(random.f64()));
+            eprintln!("{:>6.1?}  {fault:?} {kind} {index}, {length:.1?}", self.began.elapsed());
+            *self.tally.borrow_mut().entry((kind, fault)).or_default() += 1;
+            Some((fault, index, length))
+        })
+    }
+
+    async fn cut(&self, links: &[Link], length: Duration) {
+        self.network.cut(links);
+        sleep(length).await;
+        self.network.mend(links);
+    }
+}
+
+async fn pause(process: &Process, length: Duration) {
+    process.pause();
+    sleep(length).await;
+    process.resume();
+}

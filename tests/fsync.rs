@@ -1,0 +1,68 @@
+//! Traces the system calls of a default `up`, to see that nothing is promised before it is on disk.
+
+use std::fs;
+
+use crate::harness::*;
+
+/// One system call, with its times in seconds.
+struct Traced {
+    began: f64,
+    ended: f64,
+    text: String,
+}
+
+impl Traced {
+    /// Reads a line such as `1700000000.000100 fsync(7</path>) = 0 <0.000200>`.
+    fn parse(line: &str) -> Option<Self> {
+        let (began, rest) = line.split_once(' ')?;
+        let (text, took) = rest.strip_suffix('>')?.rsplit_once(" <")?;
+        let began = began.parse().ok()?;
+        Some(Self { began, ended: began + took.parse::<f64>().ok()?, text: text.into() })
+    }
+
+    fn has(&self, parts: &[&str]) -> bool {
+        parts.iter().all(|part| self.text.contains(part))
+    }
+}
+
+/// When the first message that holds all of `parts` was on disk: the end of the next sync of the file it went to.
+fn synced_at(trace: &[Traced], parts: &[&str]) -> f64 {
+    let write =
+        trace.iter().find(|call| call.has(&["pwrite64(", "/msgs/"]) && call.has(parts)).expect("it was written");
+    let file = write.text.split(['<', '>']).nth(1).unwrap();
+    let sync = trace.iter().find(|call| call.began >= write.ended && call.has(&["sync(", file, ") = 0"]));
+    sync.expect("it was synced").ended
+}
+
+#[tokio::test]
+async fn a_durable_call_is_synced_before_it_is_acknowledged_started_or_answered() {
+    let fleet = Fleet::new();
+    fleet.tool("send", "command = ['echo', 'the-tool-runs']");
+    let calls = "trace=pwrite64,fsync,fdatasync,write,writev,sendto,execve";
+    let options = ["-ff", "--seccomp-bpf", "-ttt", "-T", "-y", "-s", "2000", "-e", calls, "-o", "trace"];
+    let mut traced = fleet.program("strace").args(options).args([TOOLFLEET, "up"]).await;
+    let id = traced.call("send", json!({})).detach().await;
+    traced.api().finished(&id).await.data();
+    fleet
+        .processes()
+        .into_iter()
+        .filter(|process| process.name() == "toolfleet")
+        .for_each(|up| up.signal(Signal::SIGTERM));
+    traced.exited().await;
+
+    let files = fs::read_dir(fleet.path("")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let lines: String = files.filter(|name| name.starts_with("trace.")).map(|name| fleet.read(name)).collect();
+    let mut trace: Vec<_> = lines.lines().filter_map(Traced::parse).collect();
+    trace.sort_by(|one, other| one.began.total_cmp(&other.began));
+    let serial = &id[6..];
+    let steps: [(&str, &[&str], &[&str]); 3] = [
+        ("the 202", &[serial, ".call"], &["HTTP/1.1 202"]),
+        ("the tool's start", &[serial, ".log", "started"], &["execve(", "the-tool-runs"]),
+        ("the answer", &[serial, ".log", "finished"], &["HTTP/1.1 200", "the-tool-runs"]),
+    ];
+    for (name, message, promise) in steps {
+        let lead = trace.iter().find(|call| call.has(promise)).expect(name).began - synced_at(&trace, message);
+        eprintln!("{name} came {:.3} ms after its fsync", lead * 1000.0);
+        assert!(lead > 0.0, "{name} came before its fsync");
+    }
+}

@@ -1,0 +1,74 @@
+//! Workers that are slow, stalled or killed.
+
+use futures::future::join_all;
+
+use crate::harness::*;
+
+#[tokio::test]
+async fn calls_that_outlast_their_lease_run_once_whether_running_or_queued() {
+    let fleet = Fleet::new();
+    fleet.script("slow", "effect = 'idempotent'", "echo $CALL_ID >> runs; sleep 2.5");
+    let _nats = fleet.nats().await;
+    let worker = || fleet.worker().args(["--lease", "1s", "--slots", "1"]);
+    let (_workers, gateway) = ([worker().await, worker().await], fleet.gateway().await);
+    for call in join_all((0..6).map(|_| gateway.call("slow", json!({})).into_future())).await {
+        assert_eq!((&call["successful"], &call["attempts"]), (&json!(true), &json!(1)));
+        assert_eq!(fleet.read("tools/slow/runs").matches(call.id()).count(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_kills_its_worker_ends_after_its_attempts() {
+    let cases = [("read", 3, "tool_failed"), ("idempotent", 3, "tool_failed"), ("write", 1, "outcome_unknown")];
+    join_all(cases.map(async |(effect, runs, code)| {
+        let fleet = Fleet::new();
+        let script = "[ $ARGS_KIND = harmless ] || { echo run >> runs; kill -9 $PPID; sleep 600; }";
+        fleet.script("risky", &format!("effect = '{effect}'"), script);
+        let _nats = fleet.nats().await;
+        let mut worker = fleet.worker().args(["--lease", "1s", "--slots", "1"]).await;
+        let gateway = fleet.gateway().await;
+        let mut poison = gateway.call("risky", json!({"kind": "poison"})).stream().await;
+        poison.until("accepted").await;
+        let behind = gateway.call("risky", json!({"kind": "harmless"})).detach().await;
+        for _ in 0..runs {
+            worker.exited().await;
+            worker.respawn().await;
+        }
+        let error = &poison.finish().await["error"];
+        assert_eq!((&error["code"], &error["retryable"]), (&json!(code), &json!(false)));
+        gateway.api().finished(&behind).await.data();
+        until("an empty queue", async || gateway.get("/v1/status").await["storage"]["unfinished_calls"] == 0).await;
+        assert_eq!(fleet.read("tools/risky/runs").lines().count(), runs);
+    }))
+    .await;
+}
+
+#[tokio::test]
+async fn a_stalled_worker_is_fenced_and_stops_its_tool() {
+    let cases = [("effect = 'read'\ncache = '10m'", json!("second\n"), 2), ("", Value::Null, 1)];
+    join_all(cases.map(async |(settings, data, attempts)| {
+        let fleet = Fleet::new();
+        let first_run = format!("echo first; {GATE}; echo late; touch spoke; sleep 600");
+        fleet.script("job", settings, &format!("if mkdir taken 2>/dev/null; then {first_run}; else echo second; fi"));
+        let _nats = fleet.nats().await;
+        let (stalled, gateway) = (fleet.worker().args(["--lease", "1s"]).await, fleet.gateway().await);
+        let mut events = gateway.call("job", json!({})).stream().await;
+        events.until("chunk").await;
+        stalled.pause();
+        let _other = fleet.worker().args(["--lease", "1s"]).await;
+        let ending = events.finish().await;
+        assert_eq!((&ending["data"], &ending["attempts"]), (&data, &json!(attempts)));
+        assert!(!data.is_null() || ending["error"]["code"] == "outcome_unknown");
+
+        fleet.open_gate("job");
+        until("late output", async || fleet.path("tools/job/spoke").exists()).await;
+        stalled.resume();
+        until("the tool to stop", async || fleet.processes().iter().all(|process| process.name() != "sleep")).await;
+        let mut again = gateway.api().events(events.id(), None).await;
+        again.finish().await;
+        assert_eq!(again.seen, events.seen);
+        assert_eq!(gateway.get(&format!("/v1/calls/{}", events.id())).await["error"], ending["error"]);
+        assert_eq!(gateway.call("job", json!({})).await.data(), "second\n");
+    }))
+    .await;
+}

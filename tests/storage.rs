@@ -1,0 +1,114 @@
+//! What is kept, what goes, and what happens when room runs out.
+
+use futures::{StreamExt, stream};
+
+use crate::harness::*;
+
+async fn is_stored(gateway: &Node, id: &str) -> bool {
+    gateway.get(&format!("/v1/calls/{id}")).await.status == 200
+}
+
+/// How many messages the streams whose name starts with `prefix` hold.
+async fn messages(nats: &Nats, prefix: &str) -> u64 {
+    let report = nats.monitor("/jsz?streams=true").await;
+    let streams = report["account_details"][0]["stream_detail"].as_array().unwrap().iter();
+    let named = streams.filter(|stream| stream["name"].as_str().unwrap().starts_with(prefix));
+    named.map(|stream| stream["state"]["messages"].as_u64().unwrap()).sum()
+}
+
+async fn flood(count: usize, call: impl Fn() -> Request) {
+    stream::iter(0..count).for_each_concurrent(8, async |_| assert_eq!(call().await["successful"], true)).await;
+}
+
+#[tokio::test]
+async fn finished_calls_age_out_and_unfinished_ones_do_not() {
+    let fleet = Fleet::new();
+    fleet.script("held", "", GATE);
+    let nats = fleet.nats().await;
+    let _worker = fleet.worker().await;
+    let gateway = fleet.gateway().args(["--keep-durable-for", "1s", "--keep-quick-for", "1s"]).await;
+    let held = gateway.call("held", json!({})).detach().await;
+    let date = || gateway.call("current_date", json!({}));
+    for call in [date().await, date().header("Idempotency-Key", "k").await] {
+        until("the call to age out", async || !is_stored(&gateway, call.id()).await).await;
+    }
+    assert!(is_stored(&gateway, &held).await);
+    fleet.open_gate("held");
+    for streams in ["TF_QUICK", "TF_DURABLE", "TF_KEYED"] {
+        until("nothing to be left", async || messages(&nats, streams).await == 0).await;
+    }
+}
+
+#[tokio::test]
+async fn a_flood_evicts_only_finished_calls_of_its_own_kind() {
+    let fleet = Fleet::new();
+    let upstream = Upstream::start(async |request| {
+        if request.uri.path() == "/held" {
+            std::future::pending::<()>().await;
+        }
+    })
+    .await;
+    fleet
+        .tool("fetch", &format!("effect = 'read'\ntimeout = '10m'\nhttp.url = '{}/{{{{ args.path }}}}'", upstream.url));
+    let nats = fleet.nats().await;
+    let (_worker, gateway) =
+        (fleet.worker().await, fleet.gateway().args(["--keep-durable", "20", "--keep-quick", "20"]).await);
+    let api = gateway.api();
+    let quick = || api.call("fetch", json!({"path": "now"}));
+    let durable = || quick().header("Prefer", "respond-async, wait=60");
+    let held = api.call("fetch", json!({"path": "held"})).detach().await;
+    let (first_quick, first_durable, keyed) =
+        (quick().await, durable().await, quick().header("Idempotency-Key", "k").await);
+
+    flood(200, quick).await;
+    until("quick calls to go", async || messages(&nats, "TF_QUICK").await < 100).await;
+    assert!(!is_stored(&gateway, first_quick.id()).await && is_stored(&gateway, first_durable.id()).await);
+
+    // These lie behind an unfinished call of their own queue.
+    flood(200, durable).await;
+    let next_to_go = durable().await;
+    flood(12, durable).await;
+    until("durable calls to go", async || messages(&nats, "TF_DURABLE").await < 150).await;
+    assert!(!is_stored(&gateway, first_durable.id()).await && is_stored(&gateway, keyed.id()).await);
+
+    // The oldest call of all has only just ended, so it is not the next to go.
+    for _ in 0..3 {
+        // Each has the sweeper look at the streams again.
+        api.get("/v1/status").await;
+    }
+    api.cancel(&held).await.error(200, "cancelled");
+    flood(12, durable).await;
+    until("an earlier ending to go", async || !is_stored(&gateway, next_to_go.id()).await).await;
+    assert!(is_stored(&gateway, &held).await);
+}
+
+#[tokio::test]
+async fn a_small_disk_refuses_calls_in_time_and_recovers() {
+    let fleet = Fleet::new();
+    let upstream = Upstream::start(async |request| request.body).await;
+    fleet.tool(
+        "echo",
+        &format!("http.method = 'POST'\nhttp.url = '{}'\nhttp.json = '{{{{ args.text }}}}'", upstream.url),
+    );
+    let _nats = fleet.nats_with("jetstream { sync_interval: always, max_file_store: 16MB }").await;
+    let (mut worker, gateway) = (fleet.worker().args(["--slots", "4"]).await, fleet.gateway().await);
+    // One size travels in the call's messages, and the other is stored apart.
+    for bytes in [100_000, 400_000] {
+        worker.stop().await;
+        let send = || gateway.call("echo", json!({"text": "x".repeat(bytes)})).header("Prefer", "respond-async");
+        let (before, mut accepted) = (upstream.count(), 0);
+        let refused = loop {
+            match send().await {
+                call if call.status == 202 => accepted += 1,
+                refused => break refused,
+            }
+        };
+        assert_contains(refused.error(429, "overloaded"), "of disk");
+
+        worker.restart().await;
+        until("an empty queue", async || gateway.get("/v1/status").await["storage"]["unfinished_calls"] == 0).await;
+        assert!(accepted > 5 && upstream.count() == before + accepted, "{accepted}");
+        until("room", async || gateway.get("/v1/status").await["storage"]["disk_bytes"].as_u64() < Some(4 << 20)).await;
+    }
+    gateway.call("echo", json!({"text": "x"})).await.data();
+}

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from fleet import Fleet, Upstream, cpu_seconds, free_ports, run, wrk
 
-ROUNDS, SECONDS = 6, 2
+ROUNDS, SECONDS = 12, 1
 
 
 def exporting(port: int, share: float) -> dict[str, str]:
@@ -33,7 +33,7 @@ async def cost() -> None:
             fleet = fleets.enter_context(Fleet())
             fleet.env |= variables
             ups[name] = await fleet.start("up")
-        # Taking turns spreads the machine's moods evenly.
+        # Comparing within short rounds cancels most of what else the machine does.
         speeds: dict[str, list[float]] = {name: [] for name in ups}
         for _ in range(ROUNDS):
             for name, up in ups.items():
@@ -43,7 +43,7 @@ async def cost() -> None:
                     raise SystemExit(f"{name}: {load}")
                 speeds[name].append(load.per_second)
         for name, runs in speeds.items():
-            change = statistics.median(runs) / statistics.median(speeds["no collector"]) - 1
+            change = statistics.median(ours / bare for ours, bare in zip(runs, speeds["no collector"], strict=True)) - 1
             micros = cpu_seconds(ups[name].process.pid) / (sum(runs) * SECONDS) * 1e6
             spread = f"{min(runs):.0f} to {max(runs):.0f}"
             print(

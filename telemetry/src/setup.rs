@@ -128,7 +128,8 @@ fn resource(service: &'static str) -> Resource {
 }
 
 fn start_logging(format: LogFormat, export: Option<&SdkLoggerProvider>) {
-    let wanted = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,toolfleet=info,async_nats=off".into());
+    let wanted =
+        EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,toolfleet=info,async_nats=off,rmcp=off".into());
     let printed = fmt::layer().with_writer(stderr);
     let printed = match format {
         LogFormat::Text => printed.with_ansi(stderr().is_terminal()).with_target(false).boxed(),

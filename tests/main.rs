@@ -8,6 +8,7 @@ mod cache;
 mod cancelling;
 mod commands;
 mod connections;
+mod console;
 mod deploys;
 mod faults;
 mod fsync;

@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use axum::serve::ListenerExt;
+use axum::{Router, serve::ListenerExt};
 use tokio::{net::TcpListener, task::JoinSet};
 use toolfleet_bus::{Bus, Error, Keyring, Room};
 
@@ -44,6 +44,7 @@ impl Settings {
 
 pub struct Gateway {
     service: Arc<Service>,
+    mounted: Router,
     _background: JoinSet<()>,
 }
 
@@ -51,11 +52,16 @@ impl Gateway {
     /// Does not wait for NATS: until that is there, `/readyz` fails and calls are refused.
     pub async fn start(bus: Bus, settings: Settings) -> Result<Self, Error> {
         let (service, _background) = Service::start(bus, settings).await?;
-        Ok(Self { service, _background })
+        Ok(Self { service, mounted: Router::new(), _background })
     }
 
     pub fn service(&self) -> &Arc<Service> {
         &self.service
+    }
+
+    /// Also serves the routes of another front on [`Gateway::service`].
+    pub fn mount(self, routes: Router) -> Self {
+        Self { mounted: self.mounted.merge(routes), ..self }
     }
 
     /// Serves until `stop` resolves, and then until the open requests are answered.
@@ -63,7 +69,7 @@ impl Gateway {
         let (service, settings) = (self.service.clone(), self.service.settings());
         let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
         let (close, closed) = tokio::sync::oneshot::channel::<()>();
-        let server = axum::serve(listener, rest::router(service.clone()).into_make_service());
+        let server = axum::serve(listener, rest::router(service.clone()).merge(self.mounted).into_make_service());
         let server = server.with_graceful_shutdown(async { drop(closed.await) });
         let drain = async {
             stop.await;

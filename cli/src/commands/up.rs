@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use toolfleet_bus::{Bus, Settings};
+use toolfleet_console::{LINK_LIFE, sign_in_link};
 
 use crate::{
     data_folder::{self, DataFolder},
@@ -56,7 +57,8 @@ impl Command {
         let Some(started) = stop.drain.run_until_cancelled(starting).await else { return Ok(()) };
         let (nats, worker, gateway) = started?;
         self.data.write(data_folder::GATEWAY_URL, &url)?;
-        print::line(banner)?;
+        let (link, minutes) = (sign_in_link(gateway.service()).await?, LINK_LIFE.as_secs() / 60);
+        print::line(format_args!("{banner}\n  Console, for the next {minutes} minutes without the key:\n  {link}\n"))?;
 
         let serving = tokio::spawn(gateway.serve(listener, stop.drain.clone().cancelled_owned()));
         stop.drain.cancelled().await;

@@ -11,6 +11,7 @@ use bytesize::ByteSize;
 use humantime::parse_duration;
 use tokio::net::{TcpListener, TcpSocket};
 use toolfleet_bus::Bus;
+use toolfleet_console::TraceUrl;
 use toolfleet_gateway::{Gateway, Room, Settings};
 
 use super::SharedFlags;
@@ -41,6 +42,9 @@ pub struct GatewayFlags {
     /// 250ms; none in `up`]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub drain_delay: Option<Duration>,
+    /// Where the console links to for a call's trace, such as https://jaeger.example.com/trace/{trace_id}
+    #[arg(long, value_name = "URL")]
+    trace_url: Option<TraceUrl>,
     #[command(flatten)]
     room: RoomFlags,
 }
@@ -125,6 +129,8 @@ impl GatewayFlags {
             keep_durable_for: room.keep_durable_for.into(),
             keep_quick_for: room.keep_quick_for.into(),
         };
-        Ok(Gateway::start(bus, settings).await?)
+        let gateway = Gateway::start(bus, settings).await?;
+        let console = toolfleet_console::routes(gateway.service().clone(), self.trace_url.clone());
+        Ok(gateway.mount(console))
     }
 }

@@ -31,8 +31,8 @@ pub struct Caller {
 /// What finds a key again, to see if it still holds.
 #[derive(Debug, Clone)]
 pub struct Pass {
-    row: Arc<str>,
-    hash: blake3::Hash,
+    pub(super) row: Arc<str>,
+    pub(super) hash: blake3::Hash,
 }
 
 impl Service {
@@ -47,7 +47,7 @@ impl Service {
         };
         let mut caller = match pass {
             Some(pass) => self.holder_of(pass).await?,
-            None => Caller::operator(ADMIN, None),
+            None => Caller::admin(),
         };
         if let Some(tenant) = tenant {
             let tenant = tenant.parse().map_err(|error| CallError::new(Code::InvalidRequest, format!("{error}")))?;
@@ -63,7 +63,7 @@ impl Service {
         Ok(caller)
     }
 
-    async fn holder_of(&self, pass: Pass) -> Result<Caller, CallError> {
+    pub(super) async fn holder_of(&self, pass: Pass) -> Result<Caller, CallError> {
         let is_current =
             self.accounts.is_no_older_than(REVOCATION_TIME) && self.tenants.is_no_older_than(REVOCATION_TIME);
         let mut account = self.accounts.get(&pass.row).filter(|account| is_current && pass.key_in(account).is_some());
@@ -138,6 +138,10 @@ impl Caller {
         };
         let tenant = settings.tenant.clone().unwrap_or_default();
         Self { tenant, agent, any_tenant: false, account: Some(account), pinned_user: None, pass: None }
+    }
+
+    pub(super) fn admin() -> Self {
+        Self::operator(ADMIN, None)
     }
 
     fn operator(name: &str, account: Option<Arc<Account>>) -> Self {

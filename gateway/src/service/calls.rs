@@ -91,7 +91,7 @@ impl Service {
         entry.filter(|entry| caller.may_see(&entry.envelope)).ok_or_else(missing)
     }
 
-    async fn arguments(&self, entry: &Entry) -> Result<Json, Error> {
+    pub(super) async fn arguments(&self, entry: &Entry) -> Result<Json, Error> {
         Ok(serde_json::from_slice(&self.bus.load(&entry.arguments).await?)?)
     }
 

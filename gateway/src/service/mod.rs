@@ -9,6 +9,7 @@ mod connections;
 mod demand;
 mod events;
 mod hang_up;
+mod history;
 mod keys;
 mod load;
 mod metrics;
@@ -19,6 +20,8 @@ mod search;
 mod status;
 mod submit;
 mod tenants;
+mod tickets;
+mod timeline;
 mod tools;
 mod totals;
 mod watch;
@@ -36,6 +39,7 @@ pub use calls::{CallDetails, CallJson};
 pub use connections::{ConnectionInfo, ConnectionPage, ConnectionQuery, NewConnection, ResealReport};
 pub use demand::Demand;
 pub use events::{Cursor, EventBatch};
+pub use history::{History, Sample};
 pub use keys::{KeyInfo, KeyRequest, NewKey, Rotation};
 pub use load::ToolLoad;
 pub use oauth::{Callback, Link, LinkRequest};
@@ -43,6 +47,8 @@ pub use search::{CallPage, CallQuery, CallSummary};
 pub use status::{FleetStatus, Storage, WorkerStatus};
 pub use submit::{Mode, Refusal, Submission};
 pub use tenants::{TenantInfo, TenantSettings};
+pub use timeline::{Course, Stage, Step, Timeline};
+pub use toolfleet_bus::Kind;
 pub use tools::ToolInfo;
 pub use watch::Watch;
 
@@ -60,6 +66,7 @@ pub struct Service {
     workers: Mirror<Presence>,
     pauses: Mirror<Pause>,
     totals: parking_lot::Mutex<FleetTotals>,
+    history: parking_lot::Mutex<History>,
     live: Live,
     doorbell: Doorbell,
     admission: Admission,
@@ -79,6 +86,7 @@ impl Service {
             workers: bus.workers().mirror(),
             pauses: bus.pauses().mirror(),
             totals: Default::default(),
+            history: Default::default(),
             live: Live::new(bus.clone()).await?,
             doorbell: Doorbell::new(bus.clone()),
             admission: Admission::new(bus.clone(), settings.room.clone()),
@@ -97,6 +105,7 @@ impl Service {
         });
         background
             .spawn(async move { drop(answering.bus.answer(Topic::BeingRead, |id| answering.is_being_read(id)).await) });
+        background.spawn(service.clone().keep_history());
         background.spawn(service.clone().observe());
         background.spawn(service.clone().follow_deletions());
         Ok((service, background))

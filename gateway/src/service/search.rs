@@ -1,6 +1,6 @@
 //! Listing calls by filters, and ending many at once.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt, future, stream};
 use serde::{Deserialize, Serialize};
@@ -120,15 +120,27 @@ impl CallQuery {
 
 impl Service {
     pub async fn calls(&self, caller: &Caller, query: &CallQuery) -> Result<CallPage, CallError> {
+        self.calls_within(caller, query, Duration::MAX).await
+    }
+
+    /// Also stops scanning once `time` has passed, though never before it has made some headway.
+    pub async fn calls_within(
+        &self,
+        caller: &Caller,
+        query: &CallQuery,
+        time: Duration,
+    ) -> Result<CallPage, CallError> {
+        let began_at = Instant::now();
+        let may_scan = |scanned| scanned < SCANNED_PER_PAGE && (scanned < DEFAULT_PAGE || began_at.elapsed() < time);
         let invalid = |message: String| CallError::new(Code::InvalidRequest, message);
         let limit = Some(query.limit.unwrap_or(DEFAULT_PAGE)).filter(|limit| (1..=LARGEST_PAGE).contains(limit));
         let limit = limit.ok_or_else(|| invalid(format!("`limit` must be from 1 to {LARGEST_PAGE}")))?;
         let listing = self.bus.list(&query.filter(caller)?, query.cursor.as_deref()).await?;
         let mut listing = listing.ok_or_else(|| invalid("`cursor` is not the `next` of a page".into()))?;
         let (mut calls, mut scanned, mut exhausted) = (Vec::new(), 0, false);
-        while calls.len() < limit && scanned < SCANNED_PER_PAGE && !exhausted {
+        while calls.len() < limit && may_scan(scanned) && !exhausted {
             let mut candidates = Vec::new();
-            while candidates.len() < limit - calls.len() && scanned < SCANNED_PER_PAGE && !exhausted {
+            while candidates.len() < limit - calls.len() && may_scan(scanned) && !exhausted {
                 scanned += 1;
                 match listing.next().await?.filter(|call| !query.is_too_old(call)) {
                     Some(call) => candidates.extend(query.matches_envelope(caller, &call).then_some(call)),

@@ -1,0 +1,69 @@
+/** Wires a page's controls, by their attributes, to what they do. */
+
+import { submit } from "./forms.js";
+import { keepLive } from "./live.js";
+import { element } from "./page.js";
+import { run } from "./playground.js";
+import { searchOn } from "./search.js";
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (!(form instanceof HTMLFormElement) || form.method !== "post") return;
+  event.preventDefault();
+  void (form.id === "playground" ? run(form) : submit(form));
+});
+
+document.addEventListener("click", ({ target }) => {
+  const button = target instanceof Element ? target.closest("button") : null;
+  if (!button) return;
+  const { opens, closes, copies, themeSwitch } = button.dataset;
+  if (opens) element(opens, HTMLDialogElement).showModal();
+  if (closes !== undefined) button.closest("dialog")?.close();
+  if (copies) void copy(element(copies, HTMLTextAreaElement), button);
+  if (themeSwitch !== undefined) switchTheme();
+});
+
+document.addEventListener("keydown", (event) => {
+  const field = event.target instanceof Element ? event.target.closest("input, textarea, select") : null;
+  const search = document.querySelector("input[type=search]");
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && field) {
+    event.preventDefault();
+    field.closest("form")?.requestSubmit();
+  } else if (event.key === "/" && !field && search instanceof HTMLInputElement) {
+    event.preventDefault();
+    search.focus();
+    search.select();
+  }
+});
+
+// The Back button may bring a page back as it was left: in the middle of a submission.
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+
+/**
+ * @param {HTMLTextAreaElement} source
+ * @param {HTMLElement} button
+ */
+async function copy(source, button) {
+  source.select();
+  // Browsers offer the clipboard only over HTTPS and on localhost.
+  if (!isSecureContext) return void (button.textContent = "Press Ctrl+C");
+  await navigator.clipboard.writeText(source.value);
+  button.textContent = "Copied";
+}
+
+function switchTheme() {
+  const { dataset } = document.documentElement;
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const wanted = (dataset.theme || system) === "dark" ? "light" : "dark";
+  // Switching back to the system's theme follows the system again.
+  dataset.theme = wanted === system ? "" : wanted;
+  localStorage.setItem("toolfleet-theme", dataset.theme);
+}
+
+// A reload should not confirm the same thing again.
+const address = new URL(location.href);
+address.searchParams.delete("done");
+history.replaceState(null, "", address);
+
+void keepLive();
+void searchOn();

@@ -1,0 +1,44 @@
+//! One module for each part of the console. A handler gathers what its template shows, or acts and leads on.
+
+mod agents;
+mod calls;
+mod connections;
+mod fleet;
+mod playground;
+mod tools;
+
+use axum::{
+    Router,
+    extract::DefaultBodyLimit,
+    routing::{get, post},
+};
+use toolfleet_protocol::bounds;
+
+use crate::Console;
+
+/// A form takes up to three bytes for each one of the arguments.
+const PLAYGROUND_BYTES: usize = 3 * bounds::ARGUMENT_BYTES;
+
+pub fn routes() -> Router<Console> {
+    Router::new()
+        .route("/console", get(fleet::overview))
+        .route("/console/workers", get(fleet::workers))
+        .route("/console/tools", get(tools::list))
+        .route("/console/tools/{slug}", get(tools::show))
+        .route("/console/tools/{slug}/pause", post(tools::pause))
+        .route("/console/tools/{slug}/resume", post(tools::resume))
+        .route("/console/tools/{slug}/run", post(playground::run).layer(DefaultBodyLimit::max(PLAYGROUND_BYTES)))
+        .route("/console/calls", get(calls::list))
+        .route("/console/calls/{id}", get(calls::show))
+        .route("/console/calls/{id}/download/{part}", get(calls::download))
+        .route("/console/calls/{id}/cancel", post(calls::cancel))
+        .route("/console/calls/{id}/rerun", post(calls::rerun))
+        .route("/console/agents", get(agents::list).post(agents::create))
+        .route("/console/agents/{name}", get(agents::show).post(agents::save))
+        .route("/console/agents/{name}/delete", post(agents::delete))
+        .route("/console/agents/{name}/keys", post(agents::create_key))
+        .route("/console/agents/{name}/keys/{id}/revoke", post(agents::revoke_key))
+        .route("/console/agents/{name}/options/{slug}", get(agents::options).post(agents::save_options))
+        .route("/console/connections", get(connections::list).post(connections::store))
+        .route("/console/connections/delete", post(connections::delete))
+}

@@ -1,0 +1,83 @@
+//! Calling a tool from its form, and telling `playground.js` what to show as the call goes on.
+
+use axum::{
+    extract::Path,
+    response::{
+        IntoResponse, Sse,
+        sse::{self, KeepAlive},
+    },
+};
+use futures::{StreamExt, stream};
+use minijinja::{context, value::Serde};
+use serde::Serialize;
+use toolfleet_gateway::service::{EventBatch, Mode, Submission};
+use toolfleet_protocol::{CallId, Event, Progress};
+
+use crate::{
+    excerpt::{self, SHOWN_BYTES},
+    problem::{Problem, Result},
+    schema_form::SchemaForm,
+    templates,
+    visit::{Fields, Visit},
+};
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Update {
+    Accepted { id: CallId },
+    Waiting { text: String },
+    Started { attempt: u32 },
+    Output { text: String },
+    Progress(Progress),
+    Finished { html: String },
+}
+
+pub async fn run(visit: Visit, Path(slug): Path<String>, fields: Fields) -> Result {
+    let (service, caller) = (&visit.service, visit.in_tenant(&fields)?);
+    caller.require_writer()?;
+    let form = SchemaForm::new(&service.tool(&caller, &slug).await?.definition.input_schema, None);
+    let submission = Submission {
+        arguments: Some(form.read(&fields).map_err(Problem::invalid)?),
+        mode: Mode::Stream,
+        user_id: fields.owned("user_id"),
+        no_cache: fields.get("no_cache").is_some(),
+        ..Submission::default()
+    };
+    let batches = service.submit(&caller, &slug, submission).await?.events(None).await?;
+    let events = batches.flat_map(|batch| stream::iter(updates(batch))).map(|it| sse::Event::default().json_data(it));
+    let keep_alive = KeepAlive::new().interval(service.settings().keep_alive);
+    Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(keep_alive)).into_response())
+}
+
+/// Joins chunks that came together, and keeps no more of them than the page would.
+fn updates(batch: EventBatch) -> Vec<Update> {
+    let mut updates = Vec::new();
+    for event in batch.events().filter_map(|(_, line)| Event::parse(&line.0).ok()?) {
+        let update = match (event, updates.last_mut()) {
+            (Event::Chunk(chunk), Some(Update::Output { text })) => {
+                text.push_str(&excerpt::chunk_text(chunk));
+                continue;
+            }
+            (Event::Chunk(chunk), _) => Update::Output { text: excerpt::chunk_text(chunk) },
+            (Event::Accepted { id }, _) => Update::Accepted { id },
+            (Event::Waiting(waiting), _) => Update::Waiting { text: waiting.message },
+            (Event::Decided(_), _) => Update::Waiting { text: "an operator has decided".into() },
+            (Event::Started { attempt }, _) => Update::Started { attempt },
+            (Event::Progress(progress), _) => Update::Progress(progress),
+            (Event::Finished(mut call), _) => {
+                let result = call.data.take().as_ref().map(excerpt::of_json);
+                let html = templates::render("ending.html", context! { call => Serde(call), result });
+                Update::Finished { html: html.unwrap_or_default() }
+            }
+        };
+        updates.push(update);
+    }
+    for update in &mut updates {
+        if let Update::Output { text } = update
+            && text.len() > SHOWN_BYTES
+        {
+            text.replace_range(..text.ceil_char_boundary(text.len() - SHOWN_BYTES), "\n[…]\n");
+        }
+    }
+    updates
+}

@@ -1,0 +1,171 @@
+//! The web console: its sessions and guards over HTTP, and its pages in a real browser.
+
+use reqwest::Method;
+
+use crate::harness::*;
+
+/// A browser's side of a session.
+struct Session {
+    api: Api,
+    cookie: String,
+}
+
+impl Session {
+    async fn with_key(gateway: &Node, key: &str) -> Self {
+        let nobody = Self { api: gateway.api().without_key(), cookie: String::new() };
+        Self::after(gateway, &nobody.post("/sign-in", &format!("key={key}")).await)
+    }
+
+    fn after(gateway: &Node, signed_in: &Answer) -> Self {
+        assert_eq!(signed_in.status, 303, "{signed_in:?}");
+        let cookie = signed_in.header("Set-Cookie").split(';').next().unwrap().into();
+        Self { api: gateway.api().without_key(), cookie }
+    }
+
+    fn get(&self, path: &str) -> Request {
+        self.api.get(&format!("/console{path}")).header("Cookie", &format!("other=1; {}", self.cookie))
+    }
+
+    fn post(&self, path: &str, form: &str) -> Request {
+        self.post_from_nowhere(path, form).header("Sec-Fetch-Site", "same-origin")
+    }
+
+    fn post_from_nowhere(&self, path: &str, form: &str) -> Request {
+        let request = self.api.request(Method::POST, &format!("/console{path}")).header("Cookie", &self.cookie);
+        request.header("Content-Type", "application/x-www-form-urlencoded").body(form.to_owned())
+    }
+}
+
+fn sign_in_link(up: &Node) -> String {
+    up.log().split_whitespace().find(|word| word.contains("/console/sign-in?")).unwrap().into()
+}
+
+#[tokio::test]
+async fn a_session_holds_on_every_gateway_until_its_key_ends() {
+    let fleet = Fleet::new();
+    let (up, other) = (fleet.up().await, fleet.gateway().await);
+    let (link, anybody) = (sign_in_link(&up), other.api().without_key());
+    let link = link.strip_prefix(up.url()).unwrap();
+    let signed_in = anybody.get(link).header("X-Forwarded-Proto", "https").await;
+    assert_contains(signed_in.header("Set-Cookie"), "; HttpOnly; SameSite=Lax; Secure");
+    let admin = Session::after(&up, &signed_in);
+    assert!(!link.contains(ADMIN_KEY) && !admin.cookie.contains(ADMIN_KEY));
+    assert_contains(admin.get("").await.header("Content-Security-Policy"), "default-src 'none'");
+
+    // A ticket is good for one purpose, and its time cannot be changed.
+    let (start, ticket) = link.split_once('=').unwrap();
+    let session = admin.cookie.split_once('=').unwrap().1;
+    for wrong in [session, &format!("1{ticket}"), "..."] {
+        assert_contains(&anybody.get(&format!("{start}={wrong}")).await.text, "That link has expired");
+    }
+    anybody.with_key(session).get("/v1/status").await.error(401, "unauthorized");
+    anybody.get("/v1/status").header("Cookie", &admin.cookie).await.error(401, "unauthorized");
+    let rekeyed = fleet.gateway().env("TOOLFLEET_ADMIN_KEY", "another").await;
+    assert_eq!(Session::after(&rekeyed, &signed_in).get("").await.status, 303);
+
+    up.api().put("/v1/operators/olga", json!({})).await.ok();
+    let key = up.api().post("/v1/operators/olga/keys", json!({})).await;
+    let olga = Session { api: anybody, ..Session::with_key(&up, key["key"].as_str().unwrap()).await };
+    assert_contains(&olga.get("/tools").await.text, "olga");
+    up.api().delete(&format!("/v1/operators/olga/keys/{}", key.id())).await.ok();
+    until("the session's end", async || olga.get("/tools").await.status == 303).await;
+
+    let elsewhere = admin.post("/sign-in", &format!("key=+{ADMIN_KEY}%0D%0A&next=//example.test/")).await;
+    assert_eq!(elsewhere.header("Location"), "/console");
+}
+
+#[tokio::test]
+async fn every_route_needs_an_operator_and_every_change_a_full_one_on_our_own_page() {
+    let fleet = Fleet::new();
+    let up = fleet.up().await;
+    let call = up.call("current_date", json!({})).await;
+    let mut keys = Vec::new();
+    for (account, settings) in [("agents/ann", json!({})), ("operators/reader", json!({"read_only": true}))] {
+        up.api().put(&format!("/v1/{account}"), settings).await.ok();
+        keys.push(up.api().post(&format!("/v1/{account}/keys"), json!({})).await["key"].as_str().unwrap().to_owned());
+    }
+    let (admin, reader) = (Session::with_key(&up, ADMIN_KEY).await, Session::with_key(&up, &keys[1]).await);
+    let nobody = Session { api: up.api().with_key(&keys[0]), cookie: String::new() };
+    assert_contains(&nobody.post("/sign-in", &format!("key={}", keys[0])).await.text, "is for operators");
+    assert_eq!(nobody.post("/sign-in", "key=wrong").await.status, 401);
+
+    // The router's own list, so that no new route is left out.
+    let routes = include_str!("../console/src/pages/mod.rs").split(".route(").skip(1);
+    let (form, mut checked) = ("name=new&toolkit=kit&token=t", 0);
+    for route in routes {
+        let mut path = route.split('"').nth(1).unwrap().strip_prefix("/console").unwrap().to_owned();
+        for (part, value) in [("slug", "current_date"), ("id", call.id()), ("name", "ann"), ("part", "result.json")] {
+            path = path.replace(&format!("{{{part}}}"), value);
+        }
+        if route.contains("get(") {
+            assert_contains(nobody.get(&path).await.header("Location"), "/console/sign-in?next=");
+            for session in [&admin, &reader] {
+                assert_eq!(session.get(&path).await.status, 200, "{path}");
+            }
+        }
+        if route.contains("post(") {
+            assert_eq!(nobody.post(&path, form).await.status, 401, "{path}");
+            assert_contains(&reader.post(&path, form).await.text, "This key is read-only");
+            for (name, value) in [("Sec-Fetch-Site", "same-site"), ("Origin", "http://127.0.0.1:1"), ("Accept", "*/*")]
+            {
+                let answer = admin.post_from_nowhere(&path, form).header(name, value).await;
+                assert_contains(&answer.text, "was not sent from the console");
+            }
+        }
+        checked += 1;
+    }
+    assert!(checked >= 20);
+    assert_eq!(admin.post_from_nowhere("/agents", form).header("Origin", up.url()).await.status, 303);
+    assert_contains(&admin.post("/agents", form).await.text, "There is already an agent");
+}
+
+#[tokio::test]
+async fn a_page_shows_the_start_of_a_large_call_and_the_download_has_all() {
+    let fleet = Fleet::new();
+    fleet.tool("echo", "command = ['cat']");
+    let up = fleet.up().await;
+    let arguments = json!({"rows": vec!["é".repeat(500); 2000]});
+    let call = up.call("echo", arguments.clone()).await;
+    let (admin, path) = (Session::with_key(&up, ADMIN_KEY).await, format!("/calls/{}", call.id()));
+    let page = admin.get(&path).await.text;
+    assert!(page.len() < 200_000);
+    assert_contains(&page, "This is the start of 1.9 MiB");
+    assert_eq!(admin.get(&format!("{path}/download/arguments.json")).await.json, arguments);
+    assert_eq!(&admin.get(&format!("{path}/download/result.json")).await.json, call.data());
+    let events = admin.get(&format!("{path}/download/events.ndjson")).await.text;
+    assert!(events.lines().last().unwrap().starts_with(r#"{"type":"finished""#));
+}
+
+#[tokio::test]
+async fn an_operator_runs_the_fleet_from_a_browser() {
+    let fleet = Fleet::new();
+    let markup = "<img src=x onerror=alert(1)>";
+    let settings = format!(
+        r#"description = "{markup}"
+           command = ["sh", "-c", "echo '{markup}'; {GATE}; cat; echo $CALL_OPTIONS"]
+           input = {{ type = "object", required = ["text"], properties = {{ text = {{ type = "string" }}, times = {{ type = "integer" }}, loud = {{ type = "boolean" }} }} }}
+           options = {{ type = "object", properties = {{ language = {{ enum = ["en", "de"], default = "en" }} }} }}"#
+    );
+    fleet.toolkit("echo", &format!("[tools.echo]\n{settings}"));
+    fleet.toolkit("broken", "[tools.broken]\ndescription = ");
+    let many = (0..60).map(|it| format!("[tools.many_{it:02}]\ndescription = 'One of many.'\ncommand = ['true']\n"));
+    fleet.toolkit("many", &many.collect::<String>());
+    fleet.script("flood", "", "yes 'a line of output' | head -c 3000000; echo the end");
+    fleet.script("pay", "approval = true", "echo paid");
+    let upstream = Upstream::start(async |request| {
+        (if request.index == 0 { reqwest::StatusCode::BAD_GATEWAY } else { reqwest::StatusCode::OK }, "mended")
+    })
+    .await;
+    fleet.tool("flaky", &format!("effect = 'read'\ndurable = true\nhttp.url = '{}'", upstream.url));
+    let up = fleet.up().args(["--trace-url", &format!("{}/trace/{{trace_id}}", upstream.url)]).await;
+
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/console/browser.mjs");
+    let mut browser = fleet.program("node").args([script, &sign_in_link(&up), markup]).spawn();
+    // Each step has the harness's patience to itself.
+    for step in 1.. {
+        if browser.logged(&format!("step {step}:")).await == "done" {
+            break;
+        }
+    }
+    assert!(browser.exited().await.success());
+}

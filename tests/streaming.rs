@@ -1,6 +1,6 @@
 //! Output streams as it is produced, exactly, and through a proxy.
 
-use std::{process::Command, time::Duration};
+use std::time::Duration;
 
 use crate::harness::*;
 
@@ -66,21 +66,8 @@ async fn a_stream_through_nginx_is_prompt_survives_silence_and_resumes() {
     let fleet = Fleet::new();
     fleet.script("quiet", "", &format!("printf first; {GATE}; printf last"));
     let up = fleet.up().args(["--keep-alive", "1s"]).await;
-    let (port, gateway) = (free_port(), up.url());
-    let scratch =
-        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|it| format!("{it}_temp_path {it};")).concat();
-    let config = format!(
-        "daemon off; master_process off; pid nginx.pid; events {{}}
-        http {{
-            access_log off; gzip on; gzip_types application/json; {scratch}
-            server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass {gateway}; proxy_read_timeout 3s; }} }}
-        }}"
-    );
-    let mut nginx = Command::new("nginx");
-    nginx.args(["-e", "stderr", "-p"]).arg(fleet.path("")).arg("-c").arg(fleet.write("nginx.conf", config));
-    let _nginx = Process::spawn(&fleet, "nginx", nginx);
-    let proxy = Api::new(&format!("http://127.0.0.1:{port}"));
-    until("nginx", async || proxy.get("/healthz").send().await.is_ok()).await;
+    let (_nginx, url) = fleet.nginx(&[&up], "gzip on; gzip_types application/json; proxy_read_timeout 3s;").await;
+    let proxy = Api::new(&url);
 
     let mut events = proxy.call("quiet", json!({})).stream().await;
     let first = events.until("chunk").await;

@@ -2,6 +2,8 @@
 //!
 //! A gateway never runs a tool, and keeps nothing that a restart would lose.
 
+mod mcp;
+mod providers;
 mod rest;
 mod server;
 pub mod service;

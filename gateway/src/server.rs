@@ -6,7 +6,7 @@ use axum::{Router, serve::ListenerExt};
 use tokio::{net::TcpListener, task::JoinSet};
 use toolfleet_bus::{Bus, Error, Keyring, Room};
 
-use crate::{Service, rest};
+use crate::{Service, mcp, rest};
 
 #[derive(Clone)]
 pub struct Settings {
@@ -17,6 +17,8 @@ pub struct Settings {
     /// Where users' browsers reach the gateway, with no `/` at the end.
     pub public_url: String,
     pub room: Room,
+    /// The names, besides those of loopback, that `/mcp` accepts in `Host` and `Origin`.
+    pub mcp_hosts: Vec<String>,
     /// How long a stream may be silent. Keep it below the read timeout of any proxy in front.
     pub keep_alive: Duration,
     /// How long a streamed quick call may have no reader before it is cancelled.
@@ -34,6 +36,7 @@ impl Settings {
             keyring: Keyring::default(),
             public_url: "http://127.0.0.1:7700".into(),
             room: Room::default(),
+            mcp_hosts: Vec::new(),
             keep_alive: Duration::from_secs(15),
             abandon_after: Duration::from_secs(60),
             drain_delay: Duration::from_millis(250),
@@ -67,9 +70,11 @@ impl Gateway {
     /// Serves until `stop` resolves, and then until the open requests are answered.
     pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) -> io::Result<()> {
         let (service, settings) = (self.service.clone(), self.service.settings());
+        let mcp = mcp::router(service.clone(), listener.local_addr()?.ip().is_loopback());
         let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
         let (close, closed) = tokio::sync::oneshot::channel::<()>();
-        let server = axum::serve(listener, rest::router(service.clone()).merge(self.mounted).into_make_service());
+        let server =
+            axum::serve(listener, rest::router(service.clone()).merge(mcp).merge(self.mounted).into_make_service());
         let server = server.with_graceful_shutdown(async { drop(closed.await) });
         let drain = async {
             stop.await;

@@ -25,6 +25,10 @@ pub struct AgentSettings {
     pub rate: Option<Rate>,
     /// Lets it store, list and delete the connections of its tenant.
     pub manages_connections: bool,
+    /// How many bytes of text its model gets of one result, over MCP and in turns. A tool reads on. Unset, all of it.
+    pub result_budget: Option<usize>,
+    /// Shows its model only a tool that searches its tools and one that calls them, over MCP and in providers' lists.
+    pub search_only: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, utoipa::ToSchema)]

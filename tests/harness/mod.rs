@@ -23,6 +23,7 @@ mod api;
 mod events;
 mod launch;
 mod nats;
+mod nginx;
 mod process;
 mod stored;
 mod upstream;

@@ -160,6 +160,7 @@ async fn obey_signals(core: Arc<Core>, mut signals: impl futures::Stream<Item = 
             Some(signal) = signals.next() => match signal {
                 Signal::Stop { id, why } => core.held.stop(id, Stop::Interrupted(why)),
                 Signal::CachePurged => core.cache.forget_all(),
+                Signal::Withdrawn { .. } => {}
             },
             // A purge may have been missed.
             Ok(()) = link.changed() => core.cache.forget_all(),

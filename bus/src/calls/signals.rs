@@ -26,6 +26,8 @@ pub enum Signal {
     Stop { id: CallId, why: Interruption },
     /// Workers should forget the results that they keep in memory.
     CachePurged,
+    /// The gateway that holds this open request should drop it.
+    Withdrawn { request: String },
 }
 
 /// A yes-or-no question about a call.

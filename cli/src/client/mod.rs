@@ -80,7 +80,7 @@ impl ClientFlags {
     }
 }
 
-fn parse_url(text: &str) -> Result<Url> {
+pub fn parse_url(text: &str) -> Result<Url> {
     let url = Url::parse(&if text.contains("://") { text.into() } else { format!("http://{text}") })?;
     anyhow::ensure!(matches!(url.scheme(), "http" | "https"), "a gateway's address starts with http:// or https://");
     Ok(url)
@@ -89,8 +89,12 @@ fn parse_url(text: &str) -> Result<Url> {
 impl Client {
     /// A request for the path under `/v1` with these segments, each of which is escaped.
     pub fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
+        self.request_at(method, &[&["v1"], segments].concat())
+    }
+
+    pub fn request_at(&self, method: Method, segments: &[&str]) -> RequestBuilder {
         let mut url = self.url.clone();
-        url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().push("v1").extend(segments);
+        url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().extend(segments);
         let request = self.http.request(method, url).bearer_auth(self.key.trim());
         self.tenant.iter().fold(request, |request, tenant| request.header("Toolfleet-Tenant", &**tenant))
     }

@@ -22,6 +22,7 @@ mod call;
 mod calls;
 mod completions;
 mod gateway;
+mod mcp;
 mod nats_path;
 mod publish;
 mod status;
@@ -49,6 +50,8 @@ commands! {
     Cache => cache,
     /// Show the workers, the backlog and the storage in use
     Status => status,
+    /// Serve a gateway's tools over MCP on standard I/O, for a desktop client
+    Mcp => mcp,
     /// Print the path of the nats-server that `up` would run, fetching it if need be
     NatsPath => nats_path,
     /// Print a shell's completion script

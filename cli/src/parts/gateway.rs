@@ -45,6 +45,10 @@ pub struct GatewayFlags {
     /// Where the console links to for a call's trace, such as https://jaeger.example.com/trace/{trace_id}
     #[arg(long, value_name = "URL")]
     trace_url: Option<TraceUrl>,
+    /// Host names, besides localhost, that /mcp accepts in `Host` and `Origin`. Unset, a gateway that does not listen on
+    /// loopback accepts any `Host`
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = parse_host)]
+    mcp_hosts: Vec<String>,
     #[command(flatten)]
     room: RoomFlags,
 }
@@ -76,6 +80,11 @@ struct RoomFlags {
     /// How long a finished quick call stays readable
     #[arg(long, value_name = "DURATION", default_value_t = Room::default().keep_quick_for.into())]
     keep_quick_for: humantime::Duration,
+}
+
+/// Takes the name out of what people give for one, such as `https://tools.example:8443/mcp`.
+fn parse_host(text: &str) -> Result<String> {
+    Ok(crate::client::parse_url(text.trim())?.host_str().unwrap_or_default().into())
 }
 
 impl GatewayFlags {
@@ -118,6 +127,7 @@ impl GatewayFlags {
             settings.public_url = url.as_str().trim_end_matches('/').into();
         }
         settings.keyring = shared.secrets.keyring()?;
+        settings.mcp_hosts = self.mcp_hosts.clone();
         settings.grace = shared.grace;
         settings.room = Room {
             queued_per_tenant: room.max_queued_per_tenant,

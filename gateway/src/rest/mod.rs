@@ -5,13 +5,14 @@ mod calls;
 mod connections;
 mod fleet;
 mod operators;
-mod reply;
-mod request;
+pub mod reply;
+pub mod request;
 mod scaling;
-mod stream;
+pub mod stream;
 mod submit;
 mod tenants;
 mod tools;
+mod turns;
 
 use std::sync::Arc;
 
@@ -41,6 +42,7 @@ struct Description;
 fn routes() -> OpenApiRouter<Arc<Service>> {
     OpenApiRouter::with_openapi(Description::openapi())
         .routes(routes!(submit::submit))
+        .routes(routes!(turns::run))
         .routes(routes!(tools::list))
         .routes(routes!(tools::show, tools::remove))
         .routes(routes!(tools::purge_cache))

@@ -7,7 +7,7 @@ use axum::{
 };
 use toolfleet_protocol::{CallId, Code};
 
-use crate::service::{CallJson, Refusal};
+use crate::service::{CallJson, Refusal, Service};
 
 impl IntoResponse for CallJson {
     fn into_response(self) -> Response {
@@ -23,6 +23,14 @@ pub fn detached(id: CallId, call: CallJson) -> Response {
         return call.into_response();
     }
     (StatusCode::ACCEPTED, [(header::LOCATION, format!("/v1/calls/{id}"))], call).into_response()
+}
+
+/// Said in a response, the end of a connection cannot cross a client's next request.
+pub fn last_if_draining(service: &Service, mut response: Response) -> Response {
+    if service.draining().is_cancelled() {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
 }
 
 impl IntoResponse for Refusal {

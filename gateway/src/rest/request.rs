@@ -11,15 +11,17 @@ use bytes::Bytes;
 use futures::StreamExt;
 use http_body_util::{BodyExt, Limited};
 use serde::de::DeserializeOwned;
-use toolfleet_protocol::{CallError, Code, bounds};
+use toolfleet_protocol::{CallError, Code, Trace, bounds};
 
 use crate::{
     Service,
-    service::{Caller, Refusal},
+    service::{Caller, Refusal, Submission},
 };
 
 /// The largest body of a request that carries no arguments.
 const SMALL_BODY: usize = 256 * 1024;
+/// Room around the arguments, for the other fields and for layout.
+const BODY_BYTES: usize = bounds::ARGUMENT_BYTES + bounds::ARGUMENT_BYTES / 8;
 /// How long a body may take to arrive.
 const BODY_TIME: Duration = Duration::from_secs(120);
 /// How long the rest of a refused body is read, so that a client still sending it gets to see the refusal.
@@ -64,6 +66,22 @@ impl Prefer {
         }
         prefer
     }
+}
+
+/// What the headers say of how to make a call.
+pub fn submission(headers: &HeaderMap) -> Result<Submission, CallError> {
+    let text = |name| text(headers, name);
+    Ok(Submission {
+        idempotency_key: text("idempotency-key")?.map(str::to_owned),
+        retry_key: text("toolfleet-retry-key")?.map(str::to_owned),
+        no_cache: items(headers, "cache-control").any(|item| item.eq_ignore_ascii_case("no-cache")),
+        trace: text("traceparent")?.and_then(|parent| Trace::parse(parent, text("tracestate").ok().flatten())),
+        ..Submission::default()
+    })
+}
+
+pub async fn body_with_arguments(headers: &HeaderMap, content: Body) -> Result<Bytes, CallError> {
+    body(headers, content, BODY_BYTES, || bounds::too_large("the arguments", bounds::ARGUMENT_BYTES)).await
 }
 
 /// Reads a body of at most `limit` bytes, and else gives `too_large`.

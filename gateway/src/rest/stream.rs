@@ -63,13 +63,18 @@ pub fn respond(
     format: Format,
     batches: impl Stream<Item = EventBatch> + Send + 'static,
 ) -> Response {
+    keep_open(service, format, batches.map(move |batch| format.encode(batch)))
+}
+
+/// Sends what is already in `format`, and breaks the silences between.
+pub fn keep_open(service: &Service, format: Format, pieces: impl Stream<Item = Bytes> + Send + 'static) -> Response {
     let silence = service.settings().keep_alive;
-    let wire = stream::unfold(Box::pin(batches), move |mut batches| async move {
-        let bytes = match tokio::time::timeout(silence, batches.next()).await {
-            Ok(batch) => format.encode(batch?),
+    let wire = stream::unfold(Box::pin(pieces), move |mut pieces| async move {
+        let bytes = match tokio::time::timeout(silence, pieces.next()).await {
+            Ok(piece) => piece?,
             Err(_) => format.keep_alive(),
         };
-        Some((Ok::<_, Infallible>(bytes), batches))
+        Some((Ok::<_, Infallible>(bytes), pieces))
     });
     let headers = [
         (header::CONTENT_TYPE, format.media_type()),

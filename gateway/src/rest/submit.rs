@@ -4,23 +4,19 @@ use std::time::Duration;
 
 use axum::{
     extract::Request,
-    http::{HeaderMap, HeaderValue, header},
+    http::HeaderMap,
     response::{IntoResponse, Response},
 };
 use serde::Deserialize;
-use toolfleet_protocol::{Call, CallError, Code, Event, Json, Trace, bounds};
-use toolfleet_telemetry::Front;
+use toolfleet_protocol::{Call, CallError, Code, Event, Json};
 
 use super::{
     State,
-    reply::detached,
+    reply::{self, detached},
     request::{self, Path, Prefer},
     stream::{self, Format},
 };
 use crate::service::{Caller, EventBatch, Mode, Refusal, Submission};
-
-/// Room around the arguments, for the other fields and for layout.
-const BODY_BYTES: usize = bounds::ARGUMENT_BYTES + bounds::ARGUMENT_BYTES / 8;
 
 #[derive(Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -45,6 +41,7 @@ pub struct CallRequest {
         ("slug" = String, Path),
         ("Prefer" = Option<String>, Header, description = "`respond-async`, optionally with `, wait=SECONDS`"),
         ("Idempotency-Key" = Option<String>, Header, description = "The same key gives the same call for 24 hours"),
+        ("Toolfleet-Retry-Key" = Option<String>, Header, description = "An idempotency key that a quick call does without"),
         ("Cache-Control" = Option<String>, Header, description = "`no-cache` runs the tool even if a result is cached"),
     ),
     responses(
@@ -55,12 +52,7 @@ pub struct CallRequest {
     )
 )]
 pub async fn submit(service: State, caller: Caller, Path(slug): Path<String>, request: Request) -> Response {
-    let mut response = call(&service, &caller, &slug, request).await.into_response();
-    if service.draining().is_cancelled() {
-        // Said in a response, the end of a connection cannot cross a client's next request.
-        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-    }
-    response
+    reply::last_if_draining(&service, call(&service, &caller, &slug, request).await.into_response())
 }
 
 async fn call(service: &State, caller: &Caller, slug: &str, request: Request) -> Result<Response, Refusal> {
@@ -86,19 +78,7 @@ async fn call(service: &State, caller: &Caller, slug: &str, request: Request) ->
 }
 
 async fn read(headers: &HeaderMap, body: axum::body::Body, mode: Mode) -> Result<Submission, CallError> {
-    let body =
-        request::body(headers, body, BODY_BYTES, || bounds::too_large("the arguments", bounds::ARGUMENT_BYTES)).await?;
+    let body = request::body_with_arguments(headers, body).await?;
     let CallRequest { arguments, user_id, session_id, deadline } = request::parse(&body, Code::InvalidArguments)?;
-    let text = |name| request::text(headers, name);
-    Ok(Submission {
-        arguments,
-        mode,
-        user_id,
-        session_id,
-        deadline,
-        idempotency_key: text("idempotency-key")?.map(str::to_owned),
-        no_cache: request::items(headers, "cache-control").any(|item| item.eq_ignore_ascii_case("no-cache")),
-        front: Front::Rest,
-        trace: text("traceparent")?.and_then(|parent| Trace::parse(parent, text("tracestate").ok().flatten())),
-    })
+    Ok(Submission { arguments, mode, user_id, session_id, deadline, ..request::submission(headers)? })
 }

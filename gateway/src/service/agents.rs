@@ -7,6 +7,7 @@ use super::{AccountInfo, Caller, Service};
 
 const MAX_GLOBS: usize = 2000;
 /// The avatar and a tool's options travel with every call.
+const SMALLEST_BUDGET: usize = 100;
 const AVATAR_BYTES: usize = 2048;
 const OPTIONS_BYTES: usize = 16 * 1024;
 
@@ -89,6 +90,9 @@ fn check(settings: &AgentSettings) -> Result<(), String> {
     settings.display_name.iter().try_for_each(|name| bounds::check_label("`display_name`", name))?;
     if settings.avatar.as_ref().is_some_and(|avatar| avatar.len() > AVATAR_BYTES || avatar.contains(char::is_control)) {
         return Err(format!("`avatar` must be at most {AVATAR_BYTES} bytes, with no control characters"));
+    }
+    if settings.result_budget.is_some_and(|bytes| bytes < SMALLEST_BUDGET) {
+        return Err(format!("`result_budget` must be at least {SMALLEST_BUDGET} bytes"));
     }
     let is_unfit = |options: &Json| !options.as_str().starts_with('{') || options.as_str().len() > OPTIONS_BYTES;
     match settings.options.iter().find(|(_, options)| is_unfit(options)) {

@@ -3,6 +3,7 @@
 mod accounts;
 mod admission;
 mod agents;
+mod budget;
 mod caller;
 mod calls;
 mod connections;
@@ -14,7 +15,10 @@ mod keys;
 mod load;
 mod metrics;
 mod oauth;
+mod offer;
+mod output;
 mod pause;
+mod ranking;
 mod request_rate;
 mod search;
 mod status;
@@ -24,7 +28,9 @@ mod tickets;
 mod timeline;
 mod tools;
 mod totals;
+mod turn;
 mod watch;
+mod withdraw;
 
 use std::sync::Arc;
 
@@ -43,6 +49,8 @@ pub use history::{History, Sample};
 pub use keys::{KeyInfo, KeyRequest, NewKey, Rotation};
 pub use load::ToolLoad;
 pub use oauth::{Callback, Link, LinkRequest};
+pub use offer::{OfferedTool, Resolved};
+pub use output::{Output, Part};
 pub use search::{CallPage, CallQuery, CallSummary};
 pub use status::{FleetStatus, Storage, WorkerStatus};
 pub use submit::{Mode, Refusal, Submission};
@@ -50,9 +58,14 @@ pub use tenants::{TenantInfo, TenantSettings};
 pub use timeline::{Course, Stage, Step, Timeline};
 pub use toolfleet_bus::Kind;
 pub use tools::ToolInfo;
+pub use turn::ModelCall;
 pub use watch::Watch;
+pub use withdraw::OpenRequest;
 
-use self::{admission::Admission, hang_up::Readers, request_rate::RequestRates, totals::FleetTotals};
+use self::{
+    admission::Admission, hang_up::Readers, ranking::Ranking, request_rate::RequestRates, totals::FleetTotals,
+    withdraw::OpenRequests,
+};
 use crate::Settings;
 
 pub struct Service {
@@ -67,6 +80,8 @@ pub struct Service {
     pauses: Mirror<Pause>,
     totals: parking_lot::Mutex<FleetTotals>,
     history: parking_lot::Mutex<History>,
+    ranking: Ranking,
+    open_requests: OpenRequests,
     live: Live,
     doorbell: Doorbell,
     admission: Admission,
@@ -77,12 +92,15 @@ pub struct Service {
 impl Service {
     /// Also gives the background tasks, which end when they are dropped.
     pub(crate) async fn start(bus: Bus, settings: Settings) -> Result<(Arc<Self>, JoinSet<()>), Error> {
+        let catalog = bus.catalog().mirror();
         let service = Arc::new(Self {
             admin_key: blake3::hash(settings.admin_key.as_bytes()),
             accounts: bus.accounts().mirror(),
             tenants: bus.tenants().mirror(),
             request_rates: RequestRates::new(&bus),
-            catalog: bus.catalog().mirror(),
+            ranking: Ranking::new(catalog.watch()),
+            open_requests: OpenRequests::default(),
+            catalog,
             workers: bus.workers().mirror(),
             pauses: bus.pauses().mirror(),
             totals: Default::default(),
@@ -108,6 +126,8 @@ impl Service {
         background.spawn(service.clone().keep_history());
         background.spawn(service.clone().observe());
         background.spawn(service.clone().follow_deletions());
+        background.spawn(service.ranking.clone().keep_up());
+        background.spawn(service.clone().hear_withdrawals());
         Ok((service, background))
     }
 

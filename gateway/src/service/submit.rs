@@ -37,6 +37,8 @@ pub struct Submission {
     pub session_id: Option<String>,
     pub deadline: Option<Duration>,
     pub idempotency_key: Option<String>,
+    /// Stands in for a missing idempotency key, unless the call is quick and so harmless to repeat.
+    pub retry_key: Option<String>,
     pub no_cache: bool,
     pub trace: Option<Trace>,
     pub front: Front,
@@ -108,6 +110,9 @@ impl Service {
         submission.check()?;
         submission.user_id = caller.user(submission.user_id.take())?;
         let (tool, mode) = (&listed.definition, submission.mode);
+        if !submission.is_quick(tool) {
+            submission.idempotency_key = submission.idempotency_key.take().or(submission.retry_key.take());
+        }
         let wants_fingerprint = tool.cache.is_some() || submission.idempotency_key.is_some();
         let (arguments, fingerprint) = check_arguments(&listed, submission.arguments.take(), wants_fingerprint).await?;
         let accepted_at = Timestamp::now();
@@ -181,8 +186,7 @@ impl Service {
             let agent = caller.agent.id.as_ref().unwrap_or(&caller.agent.name);
             return CallId::keyed(shard(Class::Keyed), &[&caller.tenant, agent, user, &tool.slug, key]);
         }
-        let is_quick = tool.effect == Effect::Read && !tool.durable && submission.mode != Mode::Detach;
-        let class = if is_quick { Class::Quick } else { Class::Durable };
+        let class = if submission.is_quick(tool) { Class::Quick } else { Class::Durable };
         CallId::fresh(class, shard(class), self.live.route(), now)
     }
 
@@ -264,12 +268,17 @@ enum Enqueued {
 }
 
 impl Submission {
-    fn check(&self) -> Result<(), CallError> {
+    fn is_quick(&self, tool: &Definition) -> bool {
+        tool.effect == Effect::Read && !tool.durable && self.mode != Mode::Detach
+    }
+
+    pub(super) fn check(&self) -> Result<(), CallError> {
         let invalid = |message: String| Err(CallError::new(Code::InvalidArguments, message));
         let labels = [
             ("`user_id`", &self.user_id),
             ("`session_id`", &self.session_id),
             ("the idempotency key", &self.idempotency_key),
+            ("the retry key", &self.retry_key),
         ];
         for (name, label) in labels.into_iter().filter_map(|(name, label)| Some((name, label.as_ref()?))) {
             bounds::check_label(name, label).or_else(invalid)?;

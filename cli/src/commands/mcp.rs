@@ -1,0 +1,220 @@
+//! `toolfleet mcp`: carries MCP messages between standard I/O and a gateway's `/mcp`, as they are.
+
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    io::Write,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use base64::prelude::*;
+use futures::{
+    FutureExt, StreamExt, TryStreamExt,
+    future::{AbortHandle, abortable},
+    stream::FuturesUnordered,
+};
+use reqwest::{
+    Method, RequestBuilder, Response,
+    header::{ACCEPT, CONTENT_TYPE},
+};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio_util::io::StreamReader;
+use toolfleet_protocol::Call;
+
+use crate::client::{Client, ClientFlags};
+
+/// How long a gateway may refuse connections, as in a restart.
+const TIME_TO_CONNECT: Duration = Duration::from_secs(30);
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+const LIST_CHANGED: &str = r#"{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}"#;
+
+#[derive(clap::Args)]
+pub struct Command {
+    /// The user whom the client acts for
+    #[arg(long, value_name = "ID")]
+    user: Option<String>,
+    #[command(flatten)]
+    gateway: ClientFlags,
+}
+
+struct Bridge {
+    client: Client,
+    user: Option<String>,
+    /// The session id and the revision that `initialize` gave, before 2026-07-28.
+    session: RefCell<Vec<(&'static str, String)>>,
+    /// For each tool, the arguments that go in a header too: the header, and a pointer to the argument.
+    mirrored: RefCell<HashMap<String, Vec<(String, String)>>>,
+}
+
+impl Command {
+    pub async fn run(self) -> Result<()> {
+        let (session, mirrored) = Default::default();
+        let bridge = &Bridge { client: self.gateway.client()?, user: self.user, session, mirrored };
+        let mut lines = BufReader::new(tokio::io::stdin()).split(b'\n');
+        let mut aborts = HashMap::<String, AbortHandle>::new();
+        // Those that only listen are not waited for once the input ends.
+        let (mut requests, mut listeners) = (FuturesUnordered::new(), FuturesUnordered::new());
+        loop {
+            let line = tokio::select! {
+                line = lines.next_segment() => line?,
+                Some(id) = requests.next() => { aborts.remove(&id); continue }
+                Some(id) = listeners.next() => { aborts.remove(&id); continue }
+            };
+            let Some(line) = line else { break };
+            let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii().to_vec();
+            // The gateway says what is wrong with a line that is not JSON.
+            let message: Value = serde_json::from_slice(&line).unwrap_or_default();
+            match message["method"].as_str() {
+                _ if line.is_empty() => continue,
+                // Since 2026-07-28 it is hanging up that cancels, and before that this notification.
+                Some("notifications/cancelled") if bridge.session.borrow().is_empty() => {
+                    aborts.get(&message["params"]["requestId"].to_string()).inspect(|request| request.abort());
+                    continue;
+                }
+                Some("notifications/initialized") => {
+                    listeners.push(bridge.announce().map(|()| String::new()).boxed_local())
+                }
+                _ => {}
+            }
+            let id = message["id"].to_string();
+            let open = if message["method"] == "subscriptions/listen" { &listeners } else { &requests };
+            let (work, abort) = abortable(bridge.carry(line, message));
+            aborts.insert(id.clone(), abort);
+            open.push(work.map(|_| id).boxed_local());
+        }
+        requests.count().await;
+        Ok(())
+    }
+}
+
+impl Bridge {
+    async fn carry(&self, line: Vec<u8>, message: Value) {
+        if let Err(error) = self.exchange(line, &message).await {
+            eprintln!("toolfleet mcp: {error:#}");
+            if let Some(id) = message.get("id") {
+                let error = json!({ "code": -32603, "message": format!("{error:#}") });
+                say(&json!({ "jsonrpc": "2.0", "id": id, "error": error }).to_string());
+            }
+        }
+    }
+
+    async fn exchange(&self, line: Vec<u8>, message: &Value) -> Result<()> {
+        let request = self.request(Method::POST).header(CONTENT_TYPE, "application/json").body(line);
+        let request =
+            self.headers(message).into_iter().fold(request, |request, (name, value)| request.header(name, value));
+        let response = self.send(request).await?;
+        let session = response.headers().get("mcp-session-id").and_then(|id| Some(id.to_str().ok()?.to_owned()));
+        let status = response.status();
+        if response.headers().get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream")) {
+            return relay(response).await.context("the stream from the gateway broke, so a call's outcome is unknown");
+        }
+        let text = response.text().await.context("the gateway's answer broke off, so a call's outcome is unknown")?;
+        if !status.is_success() && !text.starts_with(r#"{"jsonrpc""#) {
+            let refusal = serde_json::from_str::<Call>(&text).ok().and_then(|call| call.error);
+            bail!(
+                refusal
+                    .map_or_else(|| format!("the gateway answered {status}: {text:.200}"), |error| error.to_string())
+            );
+        }
+        if matches!(message["method"].as_str(), Some("initialize" | "tools/list")) {
+            self.learn(session, &serde_json::from_str::<Value>(&text)?["result"]);
+        }
+        if !text.is_empty() {
+            say(&text);
+        }
+        Ok(())
+    }
+
+    /// Passes on the changes of the tool list, for a client of the revisions before 2026-07-28.
+    async fn announce(&self) {
+        let mut is_first = true;
+        loop {
+            if let Ok(response) = self.request(Method::GET).send().await.and_then(Response::error_for_status) {
+                // The list may have changed while no gateway was there to tell.
+                if !std::mem::take(&mut is_first) {
+                    say(LIST_CHANGED);
+                }
+                let _ = relay(response).await;
+            }
+            tokio::time::sleep(4 * RETRY_INTERVAL).await;
+        }
+    }
+
+    fn request(&self, method: Method) -> RequestBuilder {
+        let request = self.client.request_at(method, &["mcp"]).header(ACCEPT, "application/json, text/event-stream");
+        let request = self.user.iter().fold(request, |request, user| request.header("Toolfleet-User", user.as_bytes()));
+        self.session.borrow().iter().fold(request, |request, (name, value)| request.header(*name, value))
+    }
+
+    /// Tries again only while it is certain that the request has not arrived.
+    async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let start = Instant::now();
+        loop {
+            match request.try_clone().context("an argument cannot go in its header")?.send().await {
+                Err(error) if !error.is_connect() => {
+                    bail!("no answer from the gateway, so a call's outcome is unknown: {error}")
+                }
+                Err(_) if start.elapsed() < TIME_TO_CONNECT => tokio::time::sleep(RETRY_INTERVAL).await,
+                sent => return sent.context("the gateway cannot be reached"),
+            }
+        }
+    }
+
+    /// What revision 2026-07-28 has HTTP repeat of a message.
+    fn headers(&self, message: &Value) -> Vec<(String, String)> {
+        let params = &message["params"];
+        let Some(version) = params["_meta"].get("io.modelcontextprotocol/protocolVersion") else { return Vec::new() };
+        let name = ["name", "taskId", "uri"].iter().find_map(|field| params.get(field)).unwrap_or(&Value::Null);
+        let mirrored = self.mirrored.borrow();
+        let arguments = name.as_str().and_then(|tool| mirrored.get(tool)).into_iter().flatten();
+        let arguments = arguments.filter_map(|(header, at)| Some((header.as_str(), params["arguments"].pointer(at)?)));
+        let all = [("Mcp-Protocol-Version", version), ("Mcp-Method", &message["method"]), ("Mcp-Name", name)];
+        all.into_iter()
+            .chain(arguments)
+            .filter_map(|(header, value)| Some((header.into(), header_text(value)?)))
+            .collect()
+    }
+
+    fn learn(&self, session: Option<String>, result: &Value) {
+        if let Some((id, version)) = session.zip(result["protocolVersion"].as_str()) {
+            self.session.replace(vec![("Mcp-Session-Id", id), ("Mcp-Protocol-Version", version.into())]);
+        }
+        let tools = result["tools"].as_array().into_iter().flatten();
+        let tools = tools.filter_map(|tool| Some((tool["name"].as_str()?.into(), mirrored(&tool["inputSchema"], ""))));
+        self.mirrored.borrow_mut().extend(tools);
+    }
+}
+
+async fn relay(response: Response) -> std::io::Result<()> {
+    let mut lines = StreamReader::new(response.bytes_stream().map_err(std::io::Error::other)).lines();
+    while let Some(line) = lines.next_line().await? {
+        line.strip_prefix("data:").map(str::trim).filter(|data| !data.is_empty()).into_iter().for_each(say);
+    }
+    Ok(())
+}
+
+/// If the client has gone, its end of the input closes too, which ends the command.
+fn say(message: &str) {
+    let _ = writeln!(std::io::stdout(), "{message}");
+}
+
+fn mirrored(schema: &Value, at: &str) -> Vec<(String, String)> {
+    let of_property = |(name, property): (&String, &Value)| {
+        let at = format!("{at}/{}", name.replace('~', "~0").replace('/', "~1"));
+        let own = property["x-mcp-header"].as_str().map(|header| (format!("Mcp-Param-{header}"), at.clone()));
+        own.into_iter().chain(mirrored(property, &at))
+    };
+    schema["properties"].as_object().into_iter().flatten().flat_map(of_property).collect()
+}
+
+fn header_text(value: &Value) -> Option<String> {
+    let is_plain = |text: &str| text.bytes().all(|byte| byte.is_ascii_graphic()) && !text.starts_with("=?base64?");
+    match value {
+        Value::String(text) if is_plain(text) => Some(text.clone()),
+        Value::String(text) => Some(format!("=?base64?{}?=", BASE64_STANDARD.encode(text))),
+        Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
+        _ => None,
+    }
+}

@@ -1,0 +1,111 @@
+//! One request that is answered here, and the forms that its answer takes.
+
+use std::sync::Arc;
+
+use axum::{
+    http::{HeaderMap, HeaderValue, StatusCode, header::CONTENT_TYPE},
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use rmcp::{
+    ErrorData,
+    model::{ContentBlock, ErrorCode, JsonRpcError, RequestId},
+};
+use serde::Serialize;
+use toolfleet_protocol::{CallId, Code, Json};
+
+use super::header;
+use crate::{
+    Service,
+    service::{Caller, Output},
+};
+
+pub const SESSION_HEADER: &str = "mcp-session-id";
+
+pub struct Exchange {
+    pub service: Arc<Service>,
+    pub caller: Caller,
+    pub id: RequestId,
+    /// Of revision 2026-07-28 or later.
+    pub is_modern: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ToolResult<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    result_type: Option<&'static str>,
+    content: &'a [ContentBlock],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    structured_content: Option<&'a Json>,
+    is_error: bool,
+    #[serde(rename = "_meta")]
+    meta: ResultMeta,
+}
+
+#[derive(Serialize)]
+struct ResultMeta {
+    #[serde(rename = "toolfleet/call_id", skip_serializing_if = "Option::is_none")]
+    call_id: Option<CallId>,
+    #[serde(rename = "toolfleet/error", skip_serializing_if = "Option::is_none")]
+    error: Option<ErrorMeta>,
+}
+
+#[derive(Serialize)]
+struct ErrorMeta {
+    code: Code,
+    retryable: bool,
+}
+
+impl Exchange {
+    pub fn tool_result<'a>(&self, output: &'a Output) -> ToolResult<'a> {
+        let error = output.error.as_ref().map(|error| ErrorMeta { code: error.code, retryable: error.retryable });
+        ToolResult {
+            result_type: self.is_modern.then_some("complete"),
+            content: &output.blocks,
+            // Earlier revisions take only an object.
+            structured_content: output.structured.as_ref().filter(|it| self.is_modern || it.as_str().starts_with('{')),
+            is_error: error.is_some(),
+            meta: ResultMeta { call_id: output.id, error },
+        }
+    }
+
+    /// The JSON-RPC response with this result.
+    pub fn reply(&self, result: impl Serialize) -> Vec<u8> {
+        #[derive(Serialize)]
+        struct Reply<'a, T> {
+            jsonrpc: &'static str,
+            id: &'a RequestId,
+            result: T,
+        }
+        let mut text = Vec::with_capacity(512);
+        serde_json::to_writer(&mut text, &Reply { jsonrpc: "2.0", id: &self.id, result }).expect("a reply is JSON");
+        text
+    }
+
+    pub fn output(&self, output: &Output) -> Response {
+        json(self.reply(self.tool_result(output)))
+    }
+
+    pub fn error(&self, error: ErrorData) -> Response {
+        let is_bad_request = self.is_modern && error.code == ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY;
+        let status = if is_bad_request { StatusCode::BAD_REQUEST } else { StatusCode::OK };
+        (status, axum::Json(JsonRpcError::new(Some(self.id.clone()), error))).into_response()
+    }
+}
+
+pub fn json(message: Vec<u8>) -> Response {
+    let mut response = Response::new(message.into());
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}
+
+/// It has no id, since a stream cannot be resumed.
+pub fn event(message: &[u8]) -> Bytes {
+    [b"data: ", message, b"\n\n"].concat().into()
+}
+
+/// What a client with a session id calls a request when it cancels it.
+pub fn request_name(headers: &HeaderMap, id: &RequestId) -> Option<String> {
+    Some(format!("{} {}", header(headers, SESSION_HEADER)?, Json::of(id)))
+}

@@ -1,0 +1,79 @@
+//! Running the tool calls of a model's turn.
+
+use std::time::Duration;
+
+use axum::extract::Request;
+use serde::{Deserialize, Serialize};
+use toolfleet_protocol::{CallError, CallId, Code, Json};
+
+use super::{
+    State,
+    request::{self, Query},
+};
+use crate::{
+    providers::{Provider, Turn},
+    service::{Caller, Refusal, Submission},
+};
+
+#[derive(Deserialize, utoipa::IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct TurnQuery {
+    /// Unset, the turn's shape tells.
+    #[param(inline)]
+    format: Option<Provider>,
+    /// The user whom the agent acts for.
+    user_id: Option<String>,
+    session_id: Option<String>,
+    /// How long each call may take, waits included, such as `90s`.
+    #[serde(default, with = "humantime_serde")]
+    #[param(value_type = Option<String>)]
+    deadline: Option<Duration>,
+}
+
+#[derive(Serialize, utoipa::ToSchema)]
+pub struct TurnResult {
+    /// To append to the conversation, after the model's own message. Empty if it called no tool.
+    messages: Vec<Json>,
+    /// What became of each call, in the turn's order.
+    calls: Vec<TurnCall>,
+}
+
+#[derive(Serialize, utoipa::ToSchema)]
+pub struct TurnCall {
+    /// Null for a call that was refused, or that the gateway answered itself.
+    id: Option<CallId>,
+    tool: String,
+    successful: bool,
+    error: Option<CallError>,
+}
+
+/// Runs the tool calls of a model's turn at once, and gives the messages that answer them.
+///
+/// Sending the same turn again runs no write again.
+#[utoipa::path(
+    post, path = "/v1/turns", operation_id = "run_turn", tag = "calls",
+    request_body(content = Object, description = "The provider's response, or the model's message in it"),
+    params(TurnQuery, ("Idempotency-Key" = Option<String>, Header, description = "Names the turn, in place of its ids")),
+    responses((status = 200, description = "The results, whether or not the calls succeeded", body = TurnResult))
+)]
+pub async fn run(
+    service: State,
+    caller: Caller,
+    Query(TurnQuery { format, user_id, session_id, deadline }): Query<TurnQuery>,
+    request: Request,
+) -> Result<axum::Json<TurnResult>, Refusal> {
+    let (parts, body) = request.into_parts();
+    let body = request::body_with_arguments(&parts.headers, body).await?;
+    let turn = Turn::read(request::parse(&body, Code::InvalidRequest)?, format)?;
+    let shared = Submission { user_id, session_id, deadline, ..request::submission(&parts.headers)? };
+    let outputs = service.run_turn(&caller, &turn.calls, &turn.marks, shared).await?;
+    let messages = turn.messages(&outputs);
+    let calls = turn.calls.into_iter().zip(outputs).map(|(call, output)| TurnCall {
+        id: output.id,
+        tool: call.name,
+        successful: output.error.is_none(),
+        error: output.error,
+    });
+    Ok(axum::Json(TurnResult { messages, calls: calls.collect() }))
+}

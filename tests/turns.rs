@@ -1,0 +1,172 @@
+//! A model's turn: its calls run at once, and their results come back in the provider's form.
+
+use crate::harness::*;
+
+const ECHO: &str = "command = [\"cat\"]\noutput = \"json\"\neffect = \"read\"";
+
+fn chat(calls: &[(&str, &str, &str)]) -> Value {
+    let call = |(id, name, arguments): &_| json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}});
+    json!({"role": "assistant", "content": null, "tool_calls": calls.iter().map(call).collect::<Value>()})
+}
+
+fn anthropic(name: &str, input: Value) -> Value {
+    json!({"role": "assistant", "content": [{"type": "text", "text": "Well."}, {"type": "tool_use", "id": "t1", "name": name, "input": input}]})
+}
+
+fn gemini(name: &str, args: Value) -> Value {
+    json!({"candidates": [{"content": {"role": "model", "parts": [{"functionCall": {"name": name, "args": args}}]}}]})
+}
+
+fn responses(name: &str, arguments: Value) -> Value {
+    let call = json!({"type": "function_call", "id": "fc_1", "call_id": "c1", "name": name, "arguments": arguments.to_string()});
+    json!({"id": "resp_1", "output": [{"type": "reasoning", "id": "rs_1", "summary": []}, call]})
+}
+
+async fn messages(api: &Api, turn: Value) -> Value {
+    api.post("/v1/turns", turn).await.ok()["messages"].clone()
+}
+
+#[tokio::test]
+async fn calls_run_at_once_and_a_bad_one_fails_alone() {
+    let fleet = Fleet::new();
+    // Neither ends unless both have started.
+    fleet.script(
+        "meet",
+        "effect = \"read\"",
+        "touch $ARGS_ME; until [ -e a -a -e b ]; do sleep 0.02; done; printf $ARGS_ME",
+    );
+    let api = fleet.up().await;
+    let turn = chat(&[
+        ("1", "meet", r#"{"me":"a"}"#),
+        ("2", "add_two_numbers", r#"{"a":1,"#),
+        ("3", "nothing", "{}"),
+        ("4", "add_two_numbers", ""),
+        ("5", "add_two_numbers", r#"{"a":123456789012345678901234567890,"b":"1"}"#),
+        ("6", "meet", r#"{"me":"b"}"#),
+    ]);
+    let answer = api
+        .api()
+        .post("/v1/turns?user_id=ann", json!({"id": "r", "choices": [{"message": turn, "stop_reason": 7}]}))
+        .await;
+
+    let wanted =
+        ["a", "not valid JSON", "there is no tool `nothing`", "/a", r#"{"sum":123456789012345678901234567891}"#, "b"];
+    for (place, text) in wanted.iter().enumerate() {
+        let message = &answer.ok()["messages"][place];
+        assert_eq!((&message["role"], &message["tool_call_id"]), (&json!("tool"), &json!((place + 1).to_string())));
+        assert_contains(message["content"].as_str().unwrap(), text);
+        assert_eq!(answer["calls"][place]["successful"], !(1..4).contains(&place));
+    }
+    let read = api.get(&format!("/v1/calls/{}/details", answer["calls"][0]["id"].as_str().unwrap())).await;
+    assert_eq!((&read["class"], &read["user_id"]), (&json!("quick"), &json!("ann")));
+
+    let api = api.api();
+    assert_eq!(messages(&api, json!({"role": "assistant", "content": "Done."})).await, json!([]));
+    assert_eq!(messages(&api, json!({"candidates": [{"finishReason": "SAFETY"}]})).await, json!([]));
+    assert_contains(api.post("/v1/turns", json!({"hello": 1})).await.error(400, "invalid_request"), "`choices`");
+    api.post("/v1/turns?format=gemini", chat(&[("1", "meet", "{}")])).await.error(400, "invalid_request");
+    assert_contains(api.post("/v1/turns", chat(&[("1", "meet", "{}"); 129])).await.error(413, "too_large"), "128");
+    let mut cut_off = anthropic("meet", json!({"me": "a"}));
+    cut_off["stop_reason"] = "max_tokens".into();
+    assert_contains(&messages(&api, cut_off).await.to_string(), "it was not run");
+}
+
+#[tokio::test]
+async fn a_turn_sent_again_repeats_no_write_and_another_turn_does_run() {
+    let fleet = Fleet::new();
+    fleet.script("send", "", "echo >>sent");
+    let (up, other) = (fleet.up().await, fleet.gateway().await);
+    let mut sent = 0;
+    let mut runs = async |turn: Value, key: Option<&str>| {
+        let send = |node: &Node| {
+            key.iter().fold(node.api().post("/v1/turns", turn.clone()), |it, key| it.header("Idempotency-Key", key))
+        };
+        let (first, again) = tokio::join!(send(&up), send(&other));
+        assert_eq!(first.ok(), again.ok());
+        let before = std::mem::replace(&mut sent, fleet.read("tools/send/sent").len());
+        sent - before
+    };
+    let response = |id: &str, message: Value| json!({"id": id, "choices": [{"message": message}]});
+
+    // Ids that a provider uses again and again.
+    assert_eq!(runs(response("r1", chat(&[("call_0", "send", "{}"), ("call_0", "send", "{}")])), None).await, 2);
+    assert_eq!(runs(response("r2", chat(&[("call_0", "send", "{}")])), None).await, 1);
+    assert_eq!(runs(response("r2", chat(&[("call_0", "send", r#"{"to":"bob"}"#)])), None).await, 1);
+    // A random id is known without its response.
+    let message = chat(&[("call_Zk3vQ8mTn2LpX7aRb4YcWd9e", "send", "{}")]);
+    assert_eq!((runs(response("r3", message.clone()), None).await, runs(message, None).await), (1, 0));
+    // No ids at all.
+    let bare = gemini("send", json!({}));
+    let with = |field: &str, value: Value| json!({"candidates": bare["candidates"], field: value});
+    assert_eq!(runs(bare.clone(), None).await, 1);
+    assert_eq!(runs(with("responseId", json!("g1")), None).await, 1);
+    assert_eq!(runs(with("usageMetadata", json!({"promptTokenCount": 90})), None).await, 1);
+    assert_eq!((runs(bare.clone(), Some("step-1")).await, runs(bare, Some("step-2")).await), (1, 1));
+}
+
+#[tokio::test]
+async fn media_and_structure_reach_each_provider_in_its_own_form() {
+    let fleet = Fleet::new();
+    fleet.tool("echo", ECHO);
+    let up = fleet.up().await;
+    let api = up.api();
+
+    let picture = json!({"media_type": "image/png", "base64": "AAAA"});
+    let source = json!({"type": "base64", "media_type": "image/png", "data": "AAAA"});
+    let result = json!({"type": "tool_result", "tool_use_id": "t1", "content": [{"type": "image", "source": source}], "is_error": false});
+    assert_eq!(
+        messages(&api, anthropic("echo", picture.clone())).await,
+        json!([{"role": "user", "content": [result]}])
+    );
+    let output = json!([{"type": "input_image", "image_url": "data:image/png;base64,AAAA"}]);
+    let result = json!([{"type": "function_call_output", "call_id": "c1", "output": output}]);
+    assert_eq!(messages(&api, responses("echo", picture.clone())).await, result);
+    let result = messages(&api, gemini("echo", picture.clone())).await;
+    assert_eq!(
+        result[0]["parts"][0]["functionResponse"]["parts"],
+        json!([{"inlineData": {"mimeType": "image/png", "data": "AAAA"}}])
+    );
+    let result = messages(&api, chat(&[("1", "echo", &picture.to_string())])).await;
+    assert_contains(result[0]["content"].as_str().unwrap(), "3 bytes of image/png");
+
+    let only_structure = json!({"content": [], "structuredContent": {"code": "BUSY"}});
+    assert_eq!(messages(&api, responses("echo", only_structure.clone())).await[0]["output"], r#"{"code":"BUSY"}"#);
+    let answer = json!({"functionResponse": {"name": "echo", "response": {"output": {"code": "BUSY"}}}});
+    assert_eq!(messages(&api, gemini("echo", only_structure)).await, json!([{"role": "user", "parts": [answer]}]));
+    let both = json!({"content": [{"type": "text", "text": "Found."}], "structuredContent": {"n": 3}});
+    assert_eq!(messages(&api, responses("echo", both)).await[0]["output"], "Found.\n{\"n\":3}");
+
+    let exact = r#"{"parts":[{"function_call":{"id":"g","name":"echo","args":{"n":0.10000000000000000001}}}]}"#;
+    assert_contains(
+        &api.post("/v1/turns", json!({})).body(exact).await.text,
+        r#"{"output":{"n":0.10000000000000000001}}"#,
+    );
+    assert_eq!(messages(&api, anthropic("nothing", json!({}))).await[0]["content"][0]["is_error"], true);
+    assert!(
+        messages(&api, gemini("nothing", json!({}))).await[0]["parts"][0]["functionResponse"]["response"]["error"]
+            .is_string()
+    );
+}
+
+#[tokio::test]
+async fn a_result_past_the_budget_is_read_in_pieces() {
+    let fleet = Fleet::new();
+    fleet.script("long", "effect = \"read\"", "seq -s é 200");
+    let up = fleet.up().await;
+    let settings = json!({"tools": ["long"], "result_budget": 300});
+    let (ann, bob) = (up.api().agent("ann", settings.clone()).await, up.api().agent("bob", settings).await);
+    assert_eq!(ann.get("/v1/tools?format=anthropic").await["tools"][1]["name"], "toolfleet_read_result");
+
+    let (mut read, mut turn) = (String::new(), responses("long", json!({})));
+    loop {
+        let output = messages(&ann, turn).await[0]["output"].as_str().unwrap().to_owned();
+        let (shown, note) = output.split_once("\n[Bytes ").unwrap_or((&output, ""));
+        assert!(shown.len() <= 300);
+        read += shown;
+        let Some((_, arguments)) = note.split_once("call toolfleet_read_result with ") else { break };
+        turn = responses("toolfleet_read_result", arguments.trim_end_matches(']').parse().unwrap());
+        assert_contains(&messages(&bob, turn.clone()).await.to_string(), "not_found");
+    }
+    assert_eq!(ann.call("long", json!({})).await.data(), &read);
+    up.api().put("/v1/agents/ann", json!({"result_budget": 0})).await.error(400, "invalid_request");
+}

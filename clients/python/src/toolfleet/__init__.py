@@ -1,0 +1,17 @@
+"""Calls the tools of a toolfleet gateway."""
+
+from ._async import AsyncToolfleet
+from ._sync import Toolfleet
+from ._types import Call, CallError, CallOptions, Event, Format, Tool, ToolfleetError
+
+__all__ = [
+    "AsyncToolfleet",
+    "Call",
+    "CallError",
+    "CallOptions",
+    "Event",
+    "Format",
+    "Tool",
+    "Toolfleet",
+    "ToolfleetError",
+]

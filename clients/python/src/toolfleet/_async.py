@@ -1,0 +1,94 @@
+"""The client for asyncio. Its methods are those of `Toolfleet`, where they are described."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from typing import Any, Self, Unpack, cast
+
+import httpx2
+
+from . import _exchange as ask
+from ._exchange import Exchange
+from ._types import Call, CallOptions, Event, Format, Tool
+
+
+class AsyncToolfleet:
+    def __init__(self, url: str | None = None, key: str | None = None, *, patience: float = 60) -> None:
+        self._http = httpx2.AsyncClient(**ask.connection(url, key))
+        self._patience = patience
+
+    async def call(self, tool: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]) -> Call:
+        return await self._ending(ask.call(tool, arguments, options))
+
+    def stream(
+        self, tool: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]
+    ) -> AsyncIterator[Event]:
+        return self._events(ask.call(tool, arguments, options))
+
+    async def detach(
+        self, tool: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]
+    ) -> Call:
+        return cast(Call, await self._json(ask.call(tool, arguments, options, Prefer="respond-async")))
+
+    async def get(self, call_id: str) -> Call:
+        return cast(Call, await self._json(Exchange("GET", ask.call_path(call_id))))
+
+    async def wait(self, call_id: str) -> Call:
+        return await self._ending(ask.events(call_id))
+
+    def events(self, call_id: str) -> AsyncIterator[Event]:
+        return self._events(ask.events(call_id))
+
+    async def cancel(self, call_id: str) -> Call:
+        return cast(Call, await self._json(Exchange("POST", ask.call_path(call_id, "/cancel"))))
+
+    async def calls(self, **filters: str | int | bool) -> AsyncIterator[Call]:
+        page: dict[str, Any] = {}
+        while page.get("next") or not page:
+            page = await self._json(Exchange("GET", "/v1/calls", {**filters, "cursor": page.get("next")}))
+            for call in page["calls"]:
+                yield call
+
+    async def tools(self, query: str | None = None, *, limit: int | None = None) -> list[Tool]:
+        return list((await self._json(ask.tools(q=query, limit=limit)))["tools"])
+
+    async def tools_for(
+        self, format: Format, query: str | None = None, *, limit: int | None = None, strict: bool = False
+    ) -> list[Any]:
+        return list((await self._json(ask.tools(format=format, q=query, limit=limit, strict=strict)))["tools"])
+
+    async def run_turn(self, response: Any, **options: Unpack[CallOptions]) -> list[Any]:
+        return list((await self._json(ask.turn(response, options)))["messages"])
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def _json(self, exchange: Exchange) -> Any:
+        while True:
+            with exchange.attempt():
+                return exchange.read(await self._http.request(**exchange.request()))
+            await asyncio.sleep(exchange.pause(self._patience))
+
+    async def _events(self, exchange: Exchange) -> AsyncIterator[Event]:
+        while True:
+            with exchange.attempt():
+                async with self._http.stream(**exchange.stream()) as response:
+                    if not response.is_success:
+                        await response.aread()
+                        exchange.read(response)
+                    exchange.opened()
+                    async for sent in httpx2.EventSource(response, max_event_size=None):
+                        yield exchange.saw(sent)
+            if exchange.ending:
+                return
+            await asyncio.sleep(exchange.pause(self._patience))
+
+    async def _ending(self, exchange: Exchange) -> Call:
+        async for _ in self._events(exchange):
+            pass
+        return cast(Call, exchange.ending)

@@ -1,0 +1,102 @@
+"""The client for code that blocks."""
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any, Self, Unpack, cast
+
+import httpx2
+
+from . import _exchange as ask
+from ._exchange import Exchange
+from ._types import Call, CallOptions, Event, Format, Tool
+
+
+class Toolfleet:
+    """A gateway. `patience` is for how many seconds it may be away or overloaded before a method gives up."""
+
+    def __init__(self, url: str | None = None, key: str | None = None, *, patience: float = 60) -> None:
+        self._http = httpx2.Client(**ask.connection(url, key))
+        self._patience = patience
+
+    def call(self, tool: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]) -> Call:
+        """Calls a tool, and gives the finished call whether or not the tool succeeded."""
+        return self._ending(ask.call(tool, arguments, options))
+
+    def stream(
+        self, tool: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]
+    ) -> Iterator[Event]:
+        """Calls a tool, and gives each of its events once, up to `finished`."""
+        return self._events(ask.call(tool, arguments, options))
+
+    def detach(self, tool: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]) -> Call:
+        """Starts a call, and gives it as soon as it is on disk."""
+        return cast(Call, self._json(ask.call(tool, arguments, options, Prefer="respond-async")))
+
+    def get(self, call_id: str) -> Call:
+        """A call as it stands."""
+        return cast(Call, self._json(Exchange("GET", ask.call_path(call_id))))
+
+    def wait(self, call_id: str) -> Call:
+        """A call once it has finished."""
+        return self._ending(ask.events(call_id))
+
+    def events(self, call_id: str) -> Iterator[Event]:
+        """A call's events, from the first."""
+        return self._events(ask.events(call_id))
+
+    def cancel(self, call_id: str) -> Call:
+        """Gives the call's ending, which is not a cancellation if it had ended before."""
+        return cast(Call, self._json(Exchange("POST", ask.call_path(call_id, "/cancel"))))
+
+    def calls(self, **filters: str | int | bool) -> Iterator[Call]:
+        """The calls that match the filters of `GET /v1/calls`, newest first."""
+        page: dict[str, Any] = {}
+        while page.get("next") or not page:
+            page = self._json(Exchange("GET", "/v1/calls", {**filters, "cursor": page.get("next")}))
+            yield from page["calls"]
+
+    def tools(self, query: str | None = None, *, limit: int | None = None) -> list[Tool]:
+        """The tools that this key may call, or those that best match `query`."""
+        return list(self._json(ask.tools(q=query, limit=limit))["tools"])
+
+    def tools_for(
+        self, format: Format, query: str | None = None, *, limit: int | None = None, strict: bool = False
+    ) -> list[Any]:
+        """The same, as a provider's `tools` parameter."""
+        return list(self._json(ask.tools(format=format, q=query, limit=limit, strict=strict))["tools"])
+
+    def run_turn(self, response: Any, **options: Unpack[CallOptions]) -> list[Any]:
+        """Runs the tool calls in a provider's response, and gives the messages that answer them."""
+        return list(self._json(ask.turn(response, options))["messages"])
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _json(self, exchange: Exchange) -> Any:
+        while True:
+            with exchange.attempt():
+                return exchange.read(self._http.request(**exchange.request()))
+            time.sleep(exchange.pause(self._patience))
+
+    def _events(self, exchange: Exchange) -> Iterator[Event]:
+        while True:
+            with exchange.attempt(), self._http.stream(**exchange.stream()) as response:
+                if not response.is_success:
+                    response.read()
+                    exchange.read(response)
+                exchange.opened()
+                yield from map(exchange.saw, httpx2.EventSource(response, max_event_size=None))
+            if exchange.ending:
+                return
+            time.sleep(exchange.pause(self._patience))
+
+    def _ending(self, exchange: Exchange) -> Call:
+        for _ in self._events(exchange):
+            pass
+        return cast(Call, exchange.ending)

@@ -1,0 +1,106 @@
+"""What a gateway takes and gives."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+Format = Literal["openai", "openai-responses", "anthropic", "gemini"]
+
+
+class CallOptions(TypedDict, total=False):
+    user_id: str
+    session_id: str
+    deadline: str
+    """How long a call may take, waits included, such as `90s`."""
+    idempotency_key: str
+    """Makes a repeat safe beyond this one method call, as after a crash of your program."""
+
+
+class CallError(TypedDict):
+    code: str
+    message: str
+    retryable: bool
+
+
+class Call(TypedDict):
+    id: str
+    tool: str
+    status: Literal["queued", "running", "finished"]
+    successful: bool
+    data: Any
+    error: CallError | None
+    attempts: int
+    cached: bool
+
+
+class Tool(TypedDict):
+    slug: str
+    toolkit: str
+    description: str
+    input_schema: dict[str, Any]
+    output_schema: NotRequired[dict[str, Any]]
+    effect: Literal["read", "idempotent", "write"]
+
+
+class Accepted(TypedDict):
+    type: Literal["accepted"]
+    id: str
+
+
+class Waiting(TypedDict):
+    type: Literal["waiting"]
+    reason: str
+    message: str
+    until: str | None
+
+
+class Decided(TypedDict):
+    type: Literal["decided"]
+    approved: bool
+    by: str
+
+
+class Started(TypedDict):
+    """A later attempt replaces the output of earlier ones."""
+
+    type: Literal["started"]
+    attempt: int
+
+
+class Chunk(TypedDict):
+    type: Literal["chunk"]
+    text: NotRequired[str]
+    data: NotRequired[Any]
+    base64: NotRequired[str]
+
+
+class Progress(TypedDict):
+    type: Literal["progress"]
+    progress: float
+    total: NotRequired[float]
+    message: NotRequired[str]
+
+
+class Finished(Call):
+    type: Literal["finished"]
+
+
+Event = Accepted | Waiting | Decided | Started | Chunk | Progress | Finished
+
+
+class ToolfleetError(Exception):
+    """A refusal, or no answer. A tool's own failure is not one: it is in the call's `error`."""
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        retryable: bool = False,
+        call_id: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> None:
+        super().__init__(code, message)
+        self.code, self.message, self.retryable = code, message, retryable
+        # Either finds the call again after `outcome_unknown`, without running it a second time.
+        self.call_id, self.idempotency_key = call_id, idempotency_key
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"

@@ -1,0 +1,140 @@
+// Calls the tools of a toolfleet gateway.
+
+import { type Ask, type Connection, Exchange, callPath } from "./exchange.js";
+import type { Abortable, Arguments, Call, CallOptions, Event, Format, Tool, ToolQuery } from "./types.js";
+import { ToolfleetError } from "./types.js";
+
+export * from "./types.js";
+
+export interface Settings {
+  /** Unset, `TOOLFLEET_URL`, or else `http://127.0.0.1:7700`. */
+  url?: string;
+  /** Unset, `TOOLFLEET_KEY`. */
+  key?: string;
+  /** How long a gateway may be away or overloaded before a method gives up. Unset, a minute. */
+  patienceMs?: number;
+}
+
+export class Toolfleet {
+  #connection: Connection;
+
+  constructor({ url, key, patienceMs = 60_000 }: Settings = {}) {
+    const env = globalThis.process?.env ?? {};
+    key = (key ?? env.TOOLFLEET_KEY)?.trim();
+    if (!key) {
+      throw new ToolfleetError({ code: "unauthorized", message: "pass a key, or set TOOLFLEET_KEY", retryable: false });
+    }
+    this.#connection = { url: url || env.TOOLFLEET_URL || "http://127.0.0.1:7700", key, patienceMs };
+  }
+
+  /** Calls a tool, and gives the finished call whether or not the tool succeeded. */
+  call<Data = unknown>(tool: string, args?: Arguments, options?: CallOptions): Promise<Call<Data>> {
+    return ending(this.stream<Data>(tool, args, options));
+  }
+
+  /** Calls a tool, and gives each of its events once, up to `finished`. */
+  stream<Data = unknown>(tool: string, args?: Arguments, options?: CallOptions): AsyncGenerator<Event<Data>> {
+    return this.#exchange(askCall(tool, args, options)).events();
+  }
+
+  /** Starts a call, and gives it as soon as it is on disk. */
+  detach(tool: string, args?: Arguments, options?: CallOptions): Promise<Call> {
+    return this.#exchange(askCall(tool, args, options, { Prefer: "respond-async" })).json();
+  }
+
+  /** A call as it stands. */
+  get<Data = unknown>(id: string, { signal }: Abortable = {}): Promise<Call<Data>> {
+    return this.#exchange({ method: "GET", path: callPath(id), signal }).json();
+  }
+
+  /** A call once it has finished. */
+  wait<Data = unknown>(id: string, options?: Abortable): Promise<Call<Data>> {
+    return ending(this.events<Data>(id, options));
+  }
+
+  /** A call's events, from the first. */
+  events<Data = unknown>(id: string, { signal }: Abortable = {}): AsyncGenerator<Event<Data>> {
+    return this.#exchange({ method: "GET", path: callPath(id, "/events"), signal }).events();
+  }
+
+  /** Gives the call's ending, which is not a cancellation if it had ended before. */
+  cancel(id: string, { signal }: Abortable = {}): Promise<Call> {
+    return this.#exchange({ method: "POST", path: callPath(id, "/cancel"), signal }).json();
+  }
+
+  /** The calls that match the filters of `GET /v1/calls`, newest first. */
+  async *calls(filters: Ask["query"] = {}, { signal }: Abortable = {}): AsyncGenerator<Call> {
+    let cursor: string | undefined;
+    do {
+      const exchange = this.#exchange({ method: "GET", path: "/v1/calls", query: { ...filters, cursor }, signal });
+      const page = await exchange.json<{ calls: Call[]; next?: string | null }>();
+      yield* page.calls;
+      cursor = page.next ?? undefined;
+    } while (cursor);
+  }
+
+  /** The tools that this key may call, or those that best match a query. */
+  tools(options: ToolQuery = {}): Promise<Tool[]> {
+    return this.#tools(options);
+  }
+
+  /** The same, as a provider's `tools` parameter. */
+  toolsFor<ProviderTool = unknown>(
+    format: Format,
+    options: ToolQuery & { strict?: boolean } = {},
+  ): Promise<ProviderTool[]> {
+    return this.#tools(options, { format, strict: options.strict });
+  }
+
+  /** Runs the tool calls in a provider's response, and gives the messages that answer them. */
+  async runTurn<Message = unknown>(response: object, options: CallOptions = {}): Promise<Message[]> {
+    // It gets no key from us: the gateway knows a turn by its own ids, even when another process sends it again.
+    const { idempotencyKey: key, signal } = options;
+    const headers = key ? { "Idempotency-Key": key } : undefined;
+    const ask: Ask = {
+      method: "POST",
+      path: "/v1/turns",
+      query: labels(options),
+      body: response,
+      headers,
+      key,
+      signal,
+    };
+    return (await this.#exchange(ask).json<{ messages: Message[] }>()).messages;
+  }
+
+  async #tools<T>({ query: q, limit, signal }: ToolQuery, form?: Ask["query"]): Promise<T[]> {
+    const exchange = this.#exchange({ method: "GET", path: "/v1/tools", query: { q, limit, ...form }, signal });
+    return (await exchange.json<{ tools: T[] }>()).tools;
+  }
+
+  #exchange(ask: Ask): Exchange {
+    return new Exchange(this.#connection, ask);
+  }
+}
+
+function askCall(tool: string, args: Arguments = {}, options: CallOptions = {}, headers: Ask["headers"] = {}): Ask {
+  const key = options.idempotencyKey || crypto.randomUUID();
+  // The gateway ignores a retry key for a quick call, which is harmless to repeat and so stays off the disk.
+  headers[options.idempotencyKey ? "Idempotency-Key" : "Toolfleet-Retry-Key"] = key;
+  const body = { arguments: args, ...labels(options) };
+  return {
+    method: "POST",
+    path: `/v1/tools/${encodeURIComponent(tool)}/calls`,
+    body,
+    headers,
+    key,
+    signal: options.signal,
+  };
+}
+
+function labels({ userId, sessionId, deadline }: CallOptions): Record<string, string | undefined> {
+  return { user_id: userId, session_id: sessionId, deadline };
+}
+
+async function ending<Data>(events: AsyncIterable<Event<Data>>): Promise<Call<Data>> {
+  let last: Partial<Event<Data>> = {};
+  for await (last of events);
+  delete last.type;
+  return last as Call<Data>;
+}

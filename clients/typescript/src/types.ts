@@ -1,0 +1,76 @@
+// What a gateway takes and gives.
+
+export type Format = "openai" | "openai-responses" | "anthropic" | "gemini";
+export type Arguments = Record<string, unknown>;
+
+export interface Abortable {
+  /** Stops waiting. It does not cancel a call: `cancel` does. */
+  signal?: AbortSignal;
+}
+
+export interface CallOptions extends Abortable {
+  userId?: string;
+  sessionId?: string;
+  /** How long a call may take, waits included, such as `90s`. */
+  deadline?: string;
+  /** Makes a repeat safe beyond this one method call, as after a crash of your program. */
+  idempotencyKey?: string;
+}
+
+export interface ToolQuery extends Abortable {
+  /** Words to search for. */
+  query?: string;
+  limit?: number;
+}
+
+export interface CallError {
+  code: string;
+  message: string;
+  retryable: boolean;
+}
+
+export interface Call<Data = unknown> {
+  id: string;
+  tool: string;
+  status: "queued" | "running" | "finished";
+  successful: boolean;
+  data: Data | null;
+  error: CallError | null;
+  attempts: number;
+  cached: boolean;
+}
+
+export interface Tool {
+  slug: string;
+  toolkit: string;
+  description: string;
+  input_schema: Record<string, unknown>;
+  output_schema?: Record<string, unknown>;
+  effect: "read" | "idempotent" | "write";
+}
+
+/** A later `started` replaces the output of earlier attempts. */
+export type Event<Data = unknown> =
+  | { type: "accepted"; id: string }
+  | { type: "waiting"; reason: string; message: string; until: string | null }
+  | { type: "decided"; approved: boolean; by: string }
+  | { type: "started"; attempt: number }
+  | { type: "chunk"; text?: string; data?: unknown; base64?: string }
+  | { type: "progress"; progress: number; total?: number; message?: string }
+  | ({ type: "finished" } & Call<Data>);
+
+/** A refusal, or no answer. A tool's own failure is not one: it is in the call's `error`. */
+export class ToolfleetError extends Error {
+  override readonly name = "ToolfleetError";
+  readonly code: string;
+  readonly retryable: boolean;
+  /** Either finds the call again after `outcome_unknown`, without running it a second time. */
+  callId?: string;
+  idempotencyKey?: string;
+
+  constructor({ code, message, retryable }: CallError) {
+    super(message);
+    this.code = code;
+    this.retryable = retryable;
+  }
+}

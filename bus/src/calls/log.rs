@@ -96,11 +96,15 @@ impl Head {
 }
 
 impl Bus {
-    /// Makes the body of one of a call's messages.
+    /// Makes the body of a call's first message.
     pub async fn body(&self, envelope: &Envelope, json: Bytes) -> Result<Body> {
+        self.body_of("call", envelope, json).await
+    }
+
+    async fn body_of(&self, kind: &str, envelope: &Envelope, json: Bytes) -> Result<Body> {
         let home = || {
             let (stream, prefix) = blob_stream(envelope.id.class());
-            BlobHome { stream, subject: format!("{prefix}.{}.{}", envelope.tenant, envelope.id), ttl: None }
+            BlobHome { stream, subject: format!("{prefix}.{}.{}.{kind}", envelope.tenant, envelope.id), ttl: None }
         };
         self.stow(json, home).await.inspect_err(|error| self.note_if_full(envelope, error))
     }
@@ -123,7 +127,7 @@ impl Bus {
     /// Keeps trying while NATS is away: a result that could not be stored would be lost.
     pub async fn append(&self, envelope: &Envelope, after: u64, state: &State, events: Events) -> Result<u64> {
         let events = Bytes::from(events);
-        let events = persist(None, || self.body(envelope, events.clone())).await?;
+        let events = persist(None, || self.body_of("log", envelope, events.clone())).await?;
         let payload = frame(&RecordHead { after, at: Timestamp::now(), state }, &events);
         self.write_after(envelope, after, Write::new(CallSubjects::of(envelope).log(), payload), None).await
     }

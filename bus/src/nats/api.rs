@@ -116,6 +116,9 @@ impl Bus {
         if below.is_some_and(|below| below <= 1) {
             return Ok(());
         }
+        if self.free_disk() == Some(0) {
+            return Err(Error::Full("a purge on a full disk can deadlock the server".into()));
+        }
         let body = json!({ "filter": filter.unwrap_or_default(), "seq": below.unwrap_or(0) });
         self.api::<Value>(format!("STREAM.PURGE.{stream}"), &body).await.map(drop)
     }

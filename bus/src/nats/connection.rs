@@ -10,6 +10,7 @@ use std::{
 };
 
 use async_nats::{ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use nix::sys::statvfs::statvfs;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -17,6 +18,9 @@ use toolfleet_protocol::Class;
 
 use super::{api::PATIENCE, group_commit::GroupCommit};
 use crate::{Error, Result, Shard, upkeep::Surveyor};
+
+/// For the indexes that NATS keeps beside its messages, and the block that it writes anew in a purge.
+const SPARE_DISK: u64 = 4 << 20;
 
 /// How to reach NATS.
 #[derive(Clone, Default)]
@@ -47,7 +51,7 @@ pub struct Shared {
     pub(crate) client: async_nats::Client,
     pub(crate) jetstream: async_nats::jetstream::Context,
     pub(crate) replicas: Option<usize>,
-    pub(crate) store_folder: Option<PathBuf>,
+    store_folder: Option<PathBuf>,
     pub(crate) group_commits: HashMap<Shard, GroupCommit>,
     pub(crate) surveyor: Surveyor,
     /// When NATS last refused a write for a call of each class, for lack of room.
@@ -116,6 +120,12 @@ impl Bus {
 
     pub fn connected_since(&self) -> Option<Instant> {
         *self.link.borrow()
+    }
+
+    /// What the server may still write to its disk, if we can see that.
+    pub(crate) fn free_disk(&self) -> Option<u64> {
+        let disk = statvfs(self.store_folder.as_ref()?).ok()?;
+        Some((disk.blocks_available() * disk.fragment_size()).saturating_sub(SPARE_DISK))
     }
 
     pub(crate) fn is_in_cluster(&self) -> bool {

@@ -9,7 +9,7 @@ use toolfleet_protocol::{CallId, Class, Timestamp};
 
 use crate::{Bus, Error, Result, nats::blob_stream};
 
-/// A body is stored before the message that refers to it, so a young one without a call is no orphan.
+/// Arguments are stored before their call is, so young ones without a call are no orphans.
 const ORPHAN_AGE: Duration = Duration::from_secs(30);
 /// How often to look for orphans while there is room.
 const INTERVAL: Duration = Duration::from_secs(10);
@@ -30,7 +30,7 @@ impl BlobSweep {
             return Ok(());
         }
         let (stream, prefix) = blob_stream(class);
-        let first_parts = bus.subjects(stream, &format!("{prefix}.*.*.*.0")).await?;
+        let first_parts = bus.subjects(stream, &format!("{prefix}.*.*.*.*.0")).await?;
         let oldest_first: BTreeMap<_, _> = first_parts.iter().filter_map(|subject| describe(subject)).collect();
         let mut to_remove = (oldest_first.len() as f64 * share).ceil() as usize;
         let (from, mut kept) = (before.map(|(_, from)| from).unwrap_or_default(), 0);
@@ -49,11 +49,11 @@ impl BlobSweep {
                     Err(error) => return Err(error),
                 },
                 Some(_) => false,
-                None => stored_at.elapsed() > ORPHAN_AGE,
+                None => parts.rsplit('.').nth(2) == Some("log") || stored_at.elapsed() > ORPHAN_AGE,
             };
             if unneeded {
                 // All that the call had stored by now goes with it.
-                let all_of_call = parts.rsplitn(3, '.').last().map(|call| format!("{call}.>"));
+                let all_of_call = parts.rsplitn(4, '.').last().map(|call| format!("{call}.>"));
                 let filter = if id.class() == Class::Keyed { Some(parts) } else { all_of_call.as_ref() };
                 bus.purge(stream, filter.map(String::as_str), None).await?;
                 to_remove = to_remove.saturating_sub(1);
@@ -68,10 +68,10 @@ impl BlobSweep {
     }
 }
 
-/// Reads `tf.<blobs>.<tenant>.<call>.<time>-<nonce>.0` as when it was stored, a filter for its parts, and its call.
+/// Reads `tf.<blobs>.<tenant>.<id>.<call|log>.<time>-<nonce>.0` as when it was stored, a filter for its parts, and its call.
 fn describe(subject: &str) -> Option<((Timestamp, String), CallId)> {
     let blob = subject.strip_suffix(".0")?;
     let mut tokens = blob.rsplit('.');
     let stored_at = Timestamp::from_micros(tokens.next()?.split('-').next()?.parse().ok()?);
-    Some(((stored_at, format!("{blob}.*")), tokens.next()?.parse().ok()?))
+    Some(((stored_at, format!("{blob}.*")), tokens.nth(1)?.parse().ok()?))
 }

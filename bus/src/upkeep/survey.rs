@@ -3,11 +3,10 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
-use futures::future::try_join_all;
-use nix::sys::statvfs::statvfs;
+use futures::future::{select_ok, try_join_all};
 use serde::Deserialize;
 use serde_json::json;
 use toolfleet_protocol::{Class, Tenant};
@@ -17,8 +16,8 @@ use crate::{
     nats::{StreamConfig, blob_stream},
 };
 
-/// For the indexes that NATS keeps beside its messages.
-const SPARE_DISK: u64 = 4 << 20;
+/// When to ask for a cluster's lanes. One that is being created misses the question, and the server then waits 4 s for it.
+const ASK_AFTER_MILLIS: [u64; 4] = [0, 300, 1000, 2000];
 
 /// What was stored and queued at one moment.
 #[derive(Debug)]
@@ -160,10 +159,9 @@ impl Bus {
             unfinished_on_disk += if load.lane.class == Class::Quick { 0 } else { load.unfinished() };
         }
         let mut survey = Survey { began_at, shards, streams, unfinished, unfinished_on_disk, capacity };
-        if let Some(disk) = self.store_folder.as_deref().and_then(|folder| statvfs(folder).ok()) {
+        if let Some(free) = self.free_disk() {
             // Other programs may fill the disk too, and NATS stops a stream for good when it cannot write.
-            let free = disk.blocks_available() * disk.fragment_size();
-            survey.capacity = Some((survey.disk_bytes() + free).saturating_sub(SPARE_DISK));
+            survey.capacity = Some(if free == 0 { 0 } else { survey.disk_bytes() + free });
         }
         Ok(survey)
     }
@@ -228,8 +226,15 @@ impl Bus {
         }
         let (mut lanes, mut offset) = (Vec::new(), 0);
         loop {
-            let list: List =
-                self.api(format!("CONSUMER.LIST.{}", shard.stream()), &json!({ "offset": offset })).await?;
+            let ask = |after: &u64| {
+                let after = Duration::from_millis(*after);
+                Box::pin(async move {
+                    tokio::time::sleep(after).await;
+                    self.api::<List>(format!("CONSUMER.LIST.{}", shard.stream()), &json!({ "offset": offset })).await
+                })
+            };
+            let tries = if self.is_in_cluster() { ASK_AFTER_MILLIS.len() } else { 1 };
+            let (list, _) = select_ok(ASK_AFTER_MILLIS[..tries].iter().map(ask)).await?;
             // A lane that we cannot see would look finished, and its calls would be removed.
             if list.missing.is_some_and(|missing| !missing.is_empty()) {
                 return Err(Error::Unavailable(format!("a consumer of {} has no leader", shard.stream())));

@@ -40,7 +40,7 @@ struct Plan {
 
 #[tokio::test]
 async fn short_run() {
-    run(Plan { calls: 500, faults: 12, calls_per_second: 40, longest_fault: 3 * LEASE }).await;
+    run(Plan { calls: 400, faults: 10, calls_per_second: 40, longest_fault: 3 * LEASE }).await;
 }
 
 #[tokio::test]

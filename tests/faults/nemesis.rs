@@ -3,7 +3,7 @@
 use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
 use fastrand::Rng;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -64,12 +64,14 @@ impl<'a> Nemesis<'a> {
                 CutOff => self.cut(&SERVERS.map(|server| link(&format!("{kind} {index}"), server)), length).await,
                 _ => {
                     if fault == Restart {
-                        node.stop().await
-                    } else {
-                        node.kill().await
+                        // As a supervisor would, since a drain lasts as long as NATS is away.
+                        node.terminate();
+                        let _ = timeout(2 * self.longest, node.exited()).await;
                     }
+                    node.kill().await;
                     sleep(length / 4).await;
-                    node.restart().await;
+                    node.respawn().await;
+                    let _ = timeout(self.longest, node.logged(" is ready")).await;
                 }
             }
             sleep(Duration::from_millis(500)).await;
@@ -97,7 +99,11 @@ impl<'a> Nemesis<'a> {
                 }
             }
             for server in &*servers {
-                until("NATS to be well", async || server.monitor("/healthz").await["status"] == "ok").await;
+                let give_up = Instant::now() + 3 * PATIENCE;
+                while server.monitor("/healthz").await["status"] != "ok" {
+                    assert!(Instant::now() < give_up, "NATS has not recovered");
+                    sleep(Duration::from_millis(250)).await;
+                }
             }
             self.stopped.run_until_cancelled(sleep(self.longest / 2)).await;
         }

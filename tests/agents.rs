@@ -149,3 +149,38 @@ async fn a_tool_gets_the_calls_context_and_the_agents_options() {
     }
     assert_eq!(up.get("/v1/agents").await.text, before);
 }
+
+#[tokio::test]
+async fn the_command_line_manages_agents_and_what_is_theirs() {
+    let fleet = Fleet::new();
+    fleet.script("count", "approval = true", r#"wc -c < "$ARGS_FILE""#);
+    let up = fleet.up().await;
+    let run = async |line: &str| fleet.toolfleet(line.split(' ')).stdin("\nthe-token\r\n").run().await;
+    run("agents add ann --tenant acme --tools add_*,count --rate 999/s --manages-connections").await.text();
+    let changed = run(r#"agents set ann --display-name Ann --rate= --options count={"a":1} --json"#).await.json();
+    let settings = ["tenant", "tools", "display_name", "rate", "options"].map(|field| changed[field].clone());
+    assert_eq!(json!(settings), json!(["acme", ["add_*", "count"], "Ann", null, {"count": {"a": 1}}]));
+    assert_contains(run("agents").await.text(), "add_*, count");
+    let key = run("agents key ann --expires-in 1h").await.text().trim().to_owned();
+
+    run(&format!("connections set count --user u --key {key}")).await.text();
+    assert_eq!(run("connections --tenant acme --json").await.json()["connections"][0]["user_id"], "u");
+    run("connections delete count --user u --tenant acme").await.text();
+    assert_contains(run("connections reseal").await.text(), "Resealed 0");
+
+    fleet.write("note.txt", "four");
+    let uri = run(&format!("files upload note.txt --key {key}")).await.text().trim().to_owned();
+    assert_eq!(run(&format!("files download {uri}")).await.text(), "four");
+    let id = up.api().with_key(&key).call("count", json!({"file": uri})).detach().await;
+    assert_contains(run("approvals").await.text(), &id);
+    run(&format!("approvals approve {id} --reason fine")).await.text();
+    assert_eq!(up.api().finished(&id).await.data(), "4\n");
+
+    run("operators add scraper --read-only").await.text();
+    let scraper = run("operators key scraper").await.text().trim().to_owned();
+    assert_contains(run(&format!("tenants suspend acme --key {scraper}")).await.failure(), "read-only");
+    let key_id = run("agents show ann --json").await.json()["keys"][0]["id"].as_str().unwrap().to_owned();
+    run(&format!("agents revoke ann {key_id}")).await.text();
+    assert_eq!(run(&format!("tools --key {key}")).await.code, 2);
+    assert_contains(run(&format!("tenants --key {scraper}")).await.text(), "acme");
+}

@@ -113,7 +113,7 @@ async fn a_rotating_token_is_refreshed_once_for_the_fleet_and_survives_an_outage
         let (now, form) = (issued.load(SeqCst), String::from_utf8(request.body.to_vec()).unwrap());
         let answer = if down.swap(false, SeqCst) {
             StatusCode::SERVICE_UNAVAILABLE.into_response()
-        } else if form == format!("grant_type=refresh_token&refresh_token=refresh-{now}") {
+        } else if form == format!("grant_type=refresh_token&refresh_token=refresh-{now}&client_id=id&client_secret=s") {
             let next = issued.fetch_add(1, SeqCst) + 1;
             let tokens = (format!("access-{next}"), format!("refresh-{next}"));
             Json(json!({"access_token": tokens.0, "refresh_token": tokens.1, "expires_in": 3600})).into_response()
@@ -141,7 +141,7 @@ async fn a_rotating_token_is_refreshed_once_for_the_fleet_and_survives_an_outage
         &fleet,
         &api,
         &format!(
-            "http.errors = [{{ when = 'response.status == 401', kind = 'not_connected' }}]\n[connection]\n{client}"
+            "http.errors = [{{ when = 'response.status == 401', kind = 'not_connected' }}]\n[connection]\nsecret_in_body = true\n{client}"
         ),
     );
     let (_nats, gateway) = (fleet.nats().await, fleet.gateway().await);

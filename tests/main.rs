@@ -2,7 +2,9 @@
 
 mod harness;
 
+mod access;
 mod agents;
+mod approvals;
 mod arguments;
 mod cache;
 mod cancelling;
@@ -13,6 +15,7 @@ mod console;
 mod deploys;
 mod examples;
 mod faults;
+mod files;
 mod fsync;
 mod http;
 mod imports;
@@ -20,6 +23,7 @@ mod keys;
 mod leases;
 mod limits;
 mod mcp;
+mod oauth;
 mod outages;
 mod providers;
 mod retries;

@@ -33,6 +33,7 @@ async fn nothing_is_left_of_a_deleted_tenant_and_all_of_another() {
         Upstream::start(async |_| (StatusCode::TOO_MANY_REQUESTS, [("Retry-After", "600")]).into_response()).await;
     fleet.script("shared", "effect = 'read'\ncache = '1h'\nrate = '100/s'\nconcurrency = 9", "cat");
     fleet.script("each", "rate = ['100/s', '999/day']\nrate_per = 'user'", "cat");
+    fleet.script("guarded", "approval = true", "cat");
     fleet.script("endless", "concurrency = 1", "while echo $TOOLFLEET_TENANT; do sleep 0.05; done");
     fleet.tool("throttled", &format!("http.url = '{}'\nhttp.headers.Key = '{{{{ connection.token }}}}'", busy.url));
     let (nats, gateway) = (fleet.nats().await, fleet.gateway().await);
@@ -45,6 +46,8 @@ async fn nothing_is_left_of_a_deleted_tenant_and_all_of_another() {
             |slug, text: String| agent.call(slug, json!({"text": text})).field("user_id", format!("{name}-user"));
         agent.put(&format!("/v1/connections/{name}-user/throttled"), json!({"token": "a-long-token"})).await.ok();
         call("throttled", name.into()).await.error(200, "tool_failed");
+        call("guarded", name.into()).detach().await;
+        agent.post("/v1/files", json!(name)).await.ok();
         for text in [name.into(), name.repeat(40_000)] {
             call("shared", text.clone()).await.data();
             call("each", text.clone()).await.data();

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
+use serde_json::Value;
 use toolfleet_protocol::{Json, Timestamp};
 
 #[derive(Clone, Copy, clap::Args)]
@@ -17,6 +18,11 @@ pub struct Format {
 }
 
 impl Format {
+    /// Reports a change that has no answer, such as `Deleted`.
+    pub fn done(self, what: &str) -> Result<()> {
+        if self.json { line(serde_json::json!({ what.to_lowercase(): true })) } else { line(format_args!("{what}.")) }
+    }
+
     /// Prints `answer` as it is, or has `for_people` print it.
     pub fn show<T: serde::de::DeserializeOwned>(
         self,
@@ -40,6 +46,22 @@ pub fn table<const N: usize>(heads: [&str; N], rows: impl IntoIterator<Item = [S
         let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$.500}  ")).collect();
         line(cells.trim_end())
     })
+}
+
+/// A table of a list of objects. Each column is a heading and a field.
+pub fn records<const N: usize>(columns: [(&str, &str); N], list: &Value) -> Result<()> {
+    let rows = list.as_array().into_iter().flatten().map(|record| columns.map(|(_, field)| text(&record[field])));
+    table(columns.map(|(heading, _)| heading), rows)
+}
+
+/// A value as people would write it.
+pub fn text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join(", "),
+        other => other.to_string(),
+    }
 }
 
 /// Text from a caller or a tool, without the control characters that would let it steer the terminal.

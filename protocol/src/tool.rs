@@ -93,6 +93,9 @@ pub struct OAuthClient {
     pub authorize_url: String,
     pub token_url: String,
     pub client_id: String,
+    /// Sends the secret as a form field, for a server that does not take HTTP Basic.
+    #[serde(default)]
+    pub secret_in_body: bool,
     pub scopes: Vec<String>,
     /// Added to the authorization link, such as `access_type=offline`.
     pub params: BTreeMap<String, String>,

@@ -112,6 +112,14 @@ impl Request {
         Self { request: self.request.header("Content-Type", "application/json").body(body), json: None }
     }
 
+    /// Replaces the body with a form's fields, already encoded.
+    pub fn form(self, fields: String) -> Self {
+        Self {
+            request: self.request.header("Content-Type", "application/x-www-form-urlencoded").body(fields),
+            json: None,
+        }
+    }
+
     /// Sends it, and gives the response unread. For a test in which the gateway may be down.
     pub async fn send(self) -> reqwest::Result<reqwest::Response> {
         self.json.iter().fold(self.request, RequestBuilder::json).send().await

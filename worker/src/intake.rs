@@ -79,7 +79,7 @@ impl Lanes {
         if let Some(intake) = self.intakes.get(lane).and_then(Weak::upgrade) {
             return intake.rung.notify_one();
         }
-        if self.core.roster.get(&lane.tool).is_none() {
+        if lane.held || self.core.roster.get(&lane.tool).is_none() {
             return;
         }
         let intake = Arc::new(Arc::new(Intake {

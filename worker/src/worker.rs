@@ -117,6 +117,7 @@ impl Worker {
             pauses,
         });
         let mut background = JoinSet::new();
+        background.spawn_blocking(crate::files::remove_abandoned);
         background.spawn(obey_signals(core.clone(), core.bus.signals().await?));
         background.spawn(confirm_holding(core.clone()));
         background.spawn(Held::keep_leases(core.clone()));

@@ -44,16 +44,18 @@ impl Eviction {
 
         // An unfinished call at the front is in the way of other lanes' calls, and may be of later ones in its own.
         if cut - floor > step || (urgent && cut > floor) {
+            // A lane shares its subjects with that of the tool's held calls.
+            let floor_of = |lane: &Lane| {
+                [false, true].into_iter().filter_map(|held| floors.get(&Lane { held, ..lane.clone() })).min().copied()
+            };
             for lane in load.lanes.iter().map(|load| &load.lane) {
-                // A lane shares its subjects with that of the tool's held calls.
-                let both = [false, true].map(|held| floors.get(&Lane { held, ..lane.clone() }));
-                let below = both.into_iter().flatten().copied().fold(cut, u64::min);
+                let below = floor_of(lane).map_or(cut, |floor| cut.min(floor));
                 if below > floor {
                     bus.purge(&stream, Some(&lane.everything()), Some(below)).await?;
                 }
             }
             let overtaken_by =
-                past.lanes.iter().filter_map(|load| load.delivered_to.checked_sub(*floors.get(&load.lane)?));
+                past.lanes.iter().filter_map(|load| load.delivered_to.checked_sub(floor_of(&load.lane)?));
             if (urgent || overtaken_by.max() > Some(step)) && !self.remove_singly(bus, shard, cut).await? {
                 return Ok(());
             }

@@ -1,6 +1,7 @@
 //! The commands' way to a gateway: its public HTTP interface, and nothing else.
 
 mod events;
+mod pages;
 mod watch;
 
 use std::time::Duration;

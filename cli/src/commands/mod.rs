@@ -17,15 +17,22 @@ macro_rules! commands {
     };
 }
 
+mod accounts;
+mod agents;
+mod approvals;
 mod cache;
 mod call;
 mod calls;
 mod completions;
+mod connections;
+mod files;
 mod gateway;
 mod mcp;
 mod nats_path;
+mod operators;
 mod publish;
 mod status;
+mod tenants;
 mod tools;
 mod tools_add;
 mod up;
@@ -46,6 +53,18 @@ commands! {
     Tools => tools,
     /// List, show, follow, cancel and rerun calls
     Calls => calls,
+    /// Manage agents and their keys
+    Agents => agents,
+    /// Manage operators and their keys
+    Operators => operators,
+    /// List, suspend and delete tenants
+    Tenants => tenants,
+    /// Manage users' credentials for toolkits
+    Connections => connections,
+    /// List, approve and deny the calls that wait for an operator
+    Approvals => approvals,
+    /// Upload, download and delete files
+    Files => files,
     /// Manage cached results
     Cache => cache,
     /// Show the workers, the backlog and the storage in use

@@ -1,8 +1,10 @@
 //! The REST front, and its OpenAPI description.
 
 mod agents;
+mod approvals;
 mod calls;
 mod connections;
+mod files;
 mod fleet;
 mod operators;
 pub mod reply;
@@ -57,6 +59,8 @@ fn routes() -> OpenApiRouter<Arc<Service>> {
         .merge(operators::routes())
         .merge(tenants::routes())
         .merge(connections::routes())
+        .merge(approvals::routes())
+        .merge(files::routes())
         .routes(routes!(scaling::pause))
         .routes(routes!(scaling::resume))
         .routes(routes!(scaling::demand))

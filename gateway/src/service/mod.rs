@@ -3,12 +3,14 @@
 mod accounts;
 mod admission;
 mod agents;
+mod approvals;
 mod budget;
 mod caller;
 mod calls;
 mod connections;
 mod demand;
 mod events;
+mod files;
 mod hang_up;
 mod history;
 mod keys;
@@ -40,11 +42,13 @@ use toolfleet_bus::{Account, Bus, Doorbell, Error, Listed, Live, Mirror, Presenc
 use toolfleet_protocol::{CallError, Code, Pause};
 
 pub use accounts::AccountInfo;
+pub use approvals::{ApprovalPage, Verdict};
 pub use caller::Caller;
 pub use calls::{CallDetails, CallJson};
 pub use connections::{ConnectionInfo, ConnectionPage, ConnectionQuery, NewConnection, ResealReport};
 pub use demand::Demand;
 pub use events::{Cursor, EventBatch};
+pub use files::Upload;
 pub use history::{History, Sample};
 pub use keys::{KeyInfo, KeyRequest, NewKey, Rotation};
 pub use load::ToolLoad;

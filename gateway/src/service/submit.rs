@@ -5,12 +5,12 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use toolfleet_bus::{Body, Entry, Error, Lane, Listed};
 use toolfleet_protocol::{
-    Call, CallError, CallId, Class, Code, Definition, Effect, Envelope, Json, Rule, Scope, Slug, Timestamp, Trace,
-    WaitReason, Waiting, bounds, lifecycle::Interruption,
+    Call, CallError, CallId, Class, Code, Definition, Effect, Envelope, FileReference, Json, Rule, Scope, Slug,
+    Timestamp, Trace, WaitReason, Waiting, bounds, lifecycle::Interruption,
 };
 use toolfleet_telemetry::{Front, Request};
 
-use super::{Caller, Service, Watch};
+use super::{Caller, Service, Watch, approvals::wait_for_approval};
 
 /// The time that a call gets beyond its tool's timeout, unless it is detached.
 const TIME_TO_WAIT: Duration = Duration::from_secs(5 * 60);
@@ -110,7 +110,9 @@ impl Service {
         submission.check()?;
         submission.user_id = caller.user(submission.user_id.take())?;
         let (tool, mode) = (&listed.definition, submission.mode);
-        if !submission.is_quick(tool) {
+        let is_held = listed.needs_approval(&caller.agent.name);
+        let is_quick = submission.is_quick(tool) && !is_held;
+        if !is_quick {
             submission.idempotency_key = submission.idempotency_key.take().or(submission.retry_key.take());
         }
         let wants_fingerprint = tool.cache.is_some() || submission.idempotency_key.is_some();
@@ -118,7 +120,7 @@ impl Service {
         let accepted_at = Timestamp::now();
         let mut envelope = Envelope {
             v: Envelope::FORMAT,
-            id: self.id_for(caller, tool, &submission, accepted_at),
+            id: self.id_for(caller, tool, &submission, accepted_at, is_quick),
             tool: tool.slug.clone(),
             version: listed.version.clone(),
             effect: tool.effect,
@@ -132,14 +134,24 @@ impl Service {
             fingerprint,
             no_cache: submission.no_cache,
             trace: submission.trace,
-            waiting: None,
+            waiting: is_held.then(wait_for_approval),
             approved: None,
             gateway_url: self.address_for(caller, &listed).await?,
         };
         let lane = Lane::of(&envelope);
-        envelope.waiting = self.certain_wait(tool, &lane).await;
+        if !is_held {
+            envelope.waiting = self.certain_wait(tool, &lane).await;
+        }
         let is_keyed = lane.class == Class::Keyed;
 
+        let files = FileReference::all_in(&arguments)?;
+        if !files.is_empty()
+            && let Err(error) = Box::pin(self.check_files(caller, &envelope, &files)).await
+        {
+            // A retry finds its call even after the file has gone.
+            let earlier = if is_keyed { Box::pin(self.earlier_call(&envelope)).await? } else { None };
+            return earlier.ok_or(error.into());
+        }
         let arguments = Bytes::from(arguments.into_string());
         // Or every retry would leave another copy of its arguments.
         if is_keyed
@@ -179,14 +191,21 @@ impl Service {
         Ok(watch)
     }
 
-    fn id_for(&self, caller: &Caller, tool: &Definition, submission: &Submission, now: Timestamp) -> CallId {
+    fn id_for(
+        &self,
+        caller: &Caller,
+        tool: &Definition,
+        submission: &Submission,
+        now: Timestamp,
+        is_quick: bool,
+    ) -> CallId {
         let shard = |class| toolfleet_bus::Shard::for_tool(class, &tool.slug).index;
         if let Some(key) = &submission.idempotency_key {
             let user = submission.user_id.as_deref().unwrap_or_default();
             let agent = caller.agent.id.as_ref().unwrap_or(&caller.agent.name);
             return CallId::keyed(shard(Class::Keyed), &[&caller.tenant, agent, user, &tool.slug, key]);
         }
-        let class = if submission.is_quick(tool) { Class::Quick } else { Class::Durable };
+        let class = if is_quick { Class::Quick } else { Class::Durable };
         CallId::fresh(class, shard(class), self.live.route(), now)
     }
 

@@ -84,6 +84,8 @@ pub struct Connection {
     pub client_id: String,
     pub client_secret: Option<String>,
     #[serde(default)]
+    pub secret_in_body: bool,
+    #[serde(default)]
     pub scopes: Vec<String>,
     #[serde(default)]
     pub params: BTreeMap<String, String>,

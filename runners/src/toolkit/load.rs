@@ -178,6 +178,7 @@ fn oauth(settings: &manifest::Connection, env: &Environment) -> Result<(Option<O
         authorize_url: address(&settings.authorize_url)?,
         token_url: address(&settings.token_url)?,
         client_id: fill(&settings.client_id)?,
+        secret_in_body: settings.secret_in_body,
         scopes: settings.scopes.clone(),
         params: settings
             .params

@@ -49,11 +49,14 @@ impl TokenClient {
         let http = http.as_ref().map_err(|error| TokenError::Refused(error.to_string()))?;
         let (mut request, mut form) = (http.post(&oauth.token_url), grant.to_vec());
         match tool.oauth_client_secret().map(|secret| secret.expose()) {
-            Some(secret) => {
+            Some(secret) if !oauth.secret_in_body => {
                 let encoded = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
                 request = request.basic_auth(encoded(&oauth.client_id), Some(encoded(secret)));
             }
-            None => form.push(("client_id", &oauth.client_id)),
+            secret => {
+                form.push(("client_id", &oauth.client_id));
+                form.extend(secret.map(|secret| ("client_secret", secret)));
+            }
         }
         let unavailable = |error: reqwest::Error| TokenError::Unavailable(error.without_url().to_string());
         let request = request.header(header::ACCEPT, "application/json").form(&form);

@@ -10,7 +10,7 @@ use toolfleet_protocol::{CallError, Code, Json};
 
 pub use given::give_files;
 pub use made::keep_files;
-pub use scratch::Scratch;
+pub use scratch::{Scratch, remove_abandoned};
 
 /// Puts other values in the place of some, given in order by where they stand in the text.
 fn replace(json: &Json, values: impl IntoIterator<Item = (Range<usize>, Json)>) -> Result<Json, CallError> {

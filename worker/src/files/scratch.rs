@@ -23,8 +23,6 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn write(name: &str, bytes: &[u8]) -> io::Result<Self> {
-        static SWEPT: std::sync::Once = std::sync::Once::new();
-        SWEPT.call_once(remove_abandoned);
         let folder = tempfile::Builder::new().prefix(PREFIX).permissions(Permissions::from_mode(0o700)).tempdir()?;
         let (lock, path) = (File::open(&folder)?, folder.path().join(name));
         lock.lock()?;

@@ -1,0 +1,76 @@
+//! What `toolfleet agents` and `toolfleet operators` have alike.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use toolfleet_protocol::AccountName;
+
+use crate::{
+    client::Client,
+    print::{self, Format},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Common {
+    /// Show one, with the ids of its keys
+    Show { name: AccountName },
+    /// Make a key, and print it: it is not shown again
+    Key {
+        name: AccountName,
+        /// Pin an agent's key to this user
+        #[arg(long, env = "TOOLFLEET_KEY_USER")]
+        user: Option<String>,
+        /// How long the key holds, such as 90d [default: until it is revoked]
+        #[arg(long, env = "TOOLFLEET_KEY_EXPIRES_IN", value_name = "DURATION")]
+        expires_in: Option<String>,
+    },
+    /// Replace a key by a new one, and print that
+    Rotate {
+        name: AccountName,
+        key_id: String,
+        /// How long the old key goes on working [default: not at all]
+        #[arg(long, value_name = "DURATION")]
+        overlap: Option<String>,
+    },
+    /// Revoke a key
+    Revoke { name: AccountName, key_id: String },
+    /// Delete one with its keys. An agent's unfinished calls are cancelled, and its files are deleted
+    Delete { name: AccountName },
+}
+
+impl Common {
+    /// `kind` is `agents` or `operators`.
+    pub async fn run(self, kind: &str, client: &Client, format: Format) -> Result<()> {
+        let print_key = |issued: Value| print::line(print::text(&issued["key"]));
+        match self {
+            Self::Show { name } => format.show(&client.json(client.get(&[kind, &name])).await?, show),
+            Self::Key { name, user, expires_in } => {
+                let request =
+                    client.post(&[kind, &name, "keys"]).json(&json!({"user_id": user, "expires_in": expires_in}));
+                format.show(&client.json(request).await?, print_key)
+            }
+            Self::Rotate { name, key_id, overlap } => {
+                let request = client.post(&[kind, &name, "keys", &key_id, "rotate"]).json(&json!({"overlap": overlap}));
+                format.show(&client.json(request).await?, print_key)
+            }
+            Self::Revoke { name, key_id } => {
+                client.send(client.delete(&[kind, &name, "keys", &key_id])).await?;
+                format.done("Revoked")
+            }
+            Self::Delete { name } => {
+                client.send(client.delete(&[kind, &name])).await?;
+                format.done("Deleted")
+            }
+        }
+    }
+}
+
+pub fn show(account: serde_json::Map<String, Value>) -> Result<()> {
+    for (name, value) in account.iter().filter(|(name, value)| *name != "keys" && !value.is_null()) {
+        print::line(format_args!("{name:20} {}", print::harmless(&print::text(value))))?;
+    }
+    print::line("")?;
+    print::records(
+        [("KEY ID", "id"), ("USER", "user_id"), ("MADE", "created_at"), ("EXPIRES", "expires_at")],
+        &account["keys"],
+    )
+}

@@ -1,0 +1,82 @@
+//! `toolfleet connections`
+
+use std::io::{self, IsTerminal};
+
+use anyhow::{Result, ensure};
+use reqwest::Method;
+use serde_json::{Value, json};
+use toolfleet_protocol::Json;
+
+use crate::{client::ClientFlags, print};
+
+#[derive(clap::Args)]
+pub struct Command {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// The user whose connection it is [default: the whole tenant, and for a list, everybody]
+    #[arg(long, env = "TOOLFLEET_CONNECTION_USER", global = true)]
+    user: Option<String>,
+    #[command(flatten)]
+    client: ClientFlags,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the tenant's connections (the default)
+    List,
+    /// Store the token or API key that is on stdin
+    Set { toolkit: String },
+    /// Print a link for connecting by OAuth
+    Link { toolkit: String },
+    /// Delete a connection
+    Delete { toolkit: String },
+    /// Seal all connections under the current TOOLFLEET_SECRET_KEY, so that earlier keys can be dropped
+    Reseal,
+}
+
+impl Command {
+    pub async fn run(self) -> Result<()> {
+        let (client, format, user) = (&self.client.client()?, self.client.format, self.user.as_deref());
+        let one =
+            |method, toolkit: &str| client.request(method, &[&["connections"], user.as_slice(), &[toolkit]].concat());
+        match self.action.unwrap_or(Action::List) {
+            Action::List => {
+                let all = client.pages(client.get(&["connections"]).query(&[("user_id", user)]), "connections").await?;
+                let columns =
+                    [("TOOLKIT", "toolkit"), ("USER", "user_id"), ("UPDATED", "updated_at"), ("EXPIRES", "expires_at")];
+                format.show(&Json::of(&json!({"connections": all})), |list: Value| {
+                    print::records(columns, &list["connections"])
+                })
+            }
+            Action::Set { toolkit } => {
+                if io::stdin().is_terminal() {
+                    eprintln!("Paste the token, and press Enter.");
+                }
+                let token = io::stdin().lines().find(|line| !line.as_ref().is_ok_and(|line| line.trim().is_empty()));
+                client
+                    .send(one(Method::PUT, &toolkit).json(&json!({"token": token.transpose()?.unwrap_or_default()})))
+                    .await?;
+                format.done("Stored")
+            }
+            Action::Link { toolkit } => {
+                let request = client.post(&["connection-links"]).json(&json!({"toolkit": toolkit, "user_id": user}));
+                format.show(&client.json(request).await?, |link: Value| print::line(print::text(&link["url"])))
+            }
+            Action::Delete { toolkit } => {
+                client.send(one(Method::DELETE, &toolkit)).await?;
+                format.done("Deleted")
+            }
+            Action::Reseal => {
+                let report = client.json(client.post(&["reseal"])).await?;
+                format
+                    .show(&report, |it: Value| print::line(format_args!("Resealed {} connections.", it["resealed"])))?;
+                let unreadable = &report.parse_as::<Value>()?["unreadable"];
+                ensure!(
+                    unreadable == 0,
+                    "{unreadable} connections are sealed under a key that the worker does not have"
+                );
+                Ok(())
+            }
+        }
+    }
+}

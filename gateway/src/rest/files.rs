@@ -1,0 +1,87 @@
+//! Files.
+
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    body::Body,
+    http::{HeaderMap, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
+use toolfleet_protocol::{CallError, Code, FileInfo, bounds};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::{
+    State,
+    request::{self, Path, Query},
+};
+use crate::{
+    Service,
+    service::{Caller, Refusal, Upload},
+};
+
+const ESCAPED_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+
+#[derive(Serialize, utoipa::ToSchema)]
+struct FileList {
+    files: Vec<FileInfo>,
+}
+
+pub fn routes() -> OpenApiRouter<Arc<Service>> {
+    OpenApiRouter::new().routes(routes!(list_files, upload_file)).routes(routes!(download_file, delete_file))
+}
+
+/// Stores the body as a file of the request's `Content-Type`.
+#[utoipa::path(post, path = "/v1/files", tag = "files", params(Upload),
+    request_body(content_type = "application/octet-stream", description = "The file's bytes"),
+    responses((status = 200, description = "The file", body = FileInfo)))]
+async fn upload_file(
+    service: State,
+    caller: Caller,
+    Query(upload): Query<Upload>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<FileInfo>, Refusal> {
+    let limit = bounds::FILE_BYTES;
+    let bytes = request::body(&headers, body, limit, || bounds::too_large("a file", limit)).await?;
+    let media_type = request::text(&headers, "content-type")?.map(str::to_ascii_lowercase);
+    if media_type.as_ref().is_some_and(|media_type| media_type.starts_with("multipart/form-data")) {
+        return Err(CallError::new(Code::InvalidRequest, "send the file itself as the body, and not a form").into());
+    }
+    // It is what curl says of any body.
+    let media_type = media_type.filter(|media_type| media_type != "application/x-www-form-urlencoded");
+    Ok(Json(service.upload_file(&caller, upload, media_type, bytes).await?))
+}
+
+/// Lists the caller's files.
+#[utoipa::path(get, path = "/v1/files", tag = "files",
+    responses((status = 200, description = "The files, oldest first", body = FileList)))]
+async fn list_files(service: State, caller: Caller) -> Result<Json<FileList>, Refusal> {
+    Ok(Json(FileList { files: service.files(&caller).await? }))
+}
+
+/// Gives a file's bytes.
+#[utoipa::path(get, path = "/v1/files/{id}", tag = "files", params(("id" = String, Path)),
+    responses((status = 200, description = "The bytes", content_type = "application/octet-stream")))]
+async fn download_file(service: State, caller: Caller, Path(id): Path<String>) -> Result<Response, Refusal> {
+    let (file, bytes) = service.download_file(&caller, &id).await?;
+    let name = utf8_percent_encode(&file.name, ESCAPED_IN_NAMES);
+    let headers = [
+        (header::CONTENT_TYPE, &*file.media_type),
+        // A browser must never show a caller's file as a page of the gateway.
+        (header::CONTENT_DISPOSITION, &format!("attachment; filename*=UTF-8''{name}")),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CONTENT_SECURITY_POLICY, "sandbox"),
+    ];
+    Ok((headers, bytes).into_response())
+}
+
+/// Deletes a file.
+#[utoipa::path(delete, path = "/v1/files/{id}", tag = "files", params(("id" = String, Path)),
+    responses((status = 204, description = "The file is gone")))]
+async fn delete_file(service: State, caller: Caller, Path(id): Path<String>) -> Result<StatusCode, Refusal> {
+    service.delete_file(&caller, &id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

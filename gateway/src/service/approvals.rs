@@ -1,0 +1,86 @@
+//! Operators' decisions on calls that wait for approval.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+use toolfleet_bus::{Error, Lane};
+use toolfleet_protocol::{CallError, Code, Decision, Timestamp, WaitReason, Waiting};
+
+use super::{CallDetails, CallJson, CallQuery, Caller, Service};
+
+const REASON_BYTES: usize = 1024;
+/// A page carries arguments, which may be large.
+const LARGEST_PAGE: usize = 100;
+const PAGE_BYTES: usize = 16 << 20;
+
+#[derive(Debug, Default, Deserialize, utoipa::ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Verdict {
+    /// Goes into the call's events and, for a denial, into its error, where the model reads it.
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Serialize, utoipa::ToSchema)]
+pub struct ApprovalPage {
+    /// Newest first. Past 16 MiB on one page, `arguments` is null: read the call's details for them.
+    pub calls: Vec<CallDetails>,
+    pub next: Option<String>,
+}
+
+impl Service {
+    /// The calls that wait for a decision: in every tenant that the operator reaches, unless the query names one.
+    pub async fn approvals(&self, caller: &Caller, mut query: CallQuery) -> Result<ApprovalPage, CallError> {
+        caller.require_operator()?;
+        if query.limit.is_some_and(|limit| limit > LARGEST_PAGE) {
+            return Err(CallError::new(Code::InvalidRequest, format!("`limit` must be from 1 to {LARGEST_PAGE}")));
+        }
+        query.tenant.get_or_insert_with(|| "*".into());
+        let page = self.calls(caller, &CallQuery { awaiting_approval: true, ..query }).await?;
+        let ids = page.calls.iter().filter_map(|call| call.call.id).collect::<Vec<_>>();
+        let details = stream::iter(ids).map(|id| async move { self.details(caller, id.as_str()).await }).buffered(4);
+        let mut bytes = 0;
+        let within_bounds = |mut call: CallDetails| {
+            bytes += call.arguments.as_str().len();
+            if bytes > PAGE_BYTES {
+                call.arguments = toolfleet_protocol::Json::null();
+            }
+            call
+        };
+        Ok(ApprovalPage { calls: details.map_ok(within_bounds).try_collect().await?, next: page.next })
+    }
+
+    /// Approves or denies a call, and gives it as it then stands. No agent may, whoever made the call.
+    pub async fn decide(
+        &self,
+        caller: &Caller,
+        id: &str,
+        approved: bool,
+        verdict: Verdict,
+    ) -> Result<CallJson, CallError> {
+        caller.require_full_operator()?;
+        if verdict.reason.as_ref().is_some_and(|reason| reason.len() > REASON_BYTES) {
+            return Err(CallError::new(Code::InvalidRequest, format!("`reason` must be at most {REASON_BYTES} bytes")));
+        }
+        let held = self.find(caller, id).await?;
+        let lane = Lane { held: false, ..Lane::of(&held.envelope) };
+        if approved {
+            self.require_active(&lane.tenant)?;
+            self.bus.open_lane(&lane).await?;
+        }
+        // Ends the call if it is overdue, and so the decision comes too late.
+        self.bus.settled_head(&held.envelope).await?;
+        let by = caller.operator_name().unwrap_or_default().into();
+        match self.bus.decide(&held, Decision { approved, by, at: Timestamp::now(), reason: verdict.reason }).await {
+            Ok(()) => self.doorbell.ring(lane).await,
+            Err(Error::Conflict) => {
+                let message = "the call is not waiting for approval: it needed none, has been decided on, or has ended";
+                return Err(CallError::new(Code::Conflict, message));
+            }
+            Err(error) => return Err(error.into()),
+        }
+        self.as_it_stands(&held.envelope).await
+    }
+}
+
+pub(super) fn wait_for_approval() -> Waiting {
+    Waiting { reason: WaitReason::Approval, message: "an operator has to approve this call".into(), until: None }
+}

@@ -1,0 +1,181 @@
+//! Who may use which endpoint. Every route of `/openapi.json` must have a row in [`ROUTES`].
+
+use std::collections::BTreeSet;
+
+use self::For::*;
+use crate::harness::*;
+
+/// Whom an endpoint is for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum For {
+    /// It takes no key.
+    Everyone,
+    /// Any key, and the answer holds only what is that key's.
+    AnyKey,
+    /// Those who have the tool `{slug}`.
+    ItsCallers,
+    /// As `ItsCallers`, for a tool that the body names. The refusal is inside the answer.
+    CallersInBody,
+    /// The agent that made the call or file `{id}`. To other agents, it does not exist.
+    ItsOwner,
+    /// Agents with `manages_connections`, in their own tenant.
+    ConnectionManagers,
+    Operators,
+}
+
+/// A method and path, whom it is for, and a body. A read-only operator may use only `GET`.
+const ROUTES: &[(&str, For, &str)] = &[
+    ("GET /healthz", Everyone, ""),
+    ("GET /readyz", Everyone, ""),
+    ("GET /v1/connect/{link}", Everyone, ""),
+    ("GET /v1/oauth/callback", Everyone, ""),
+    ("GET /openapi.json", AnyKey, ""),
+    ("GET /v1/tools", AnyKey, ""),
+    ("GET /v1/calls", AnyKey, ""),
+    ("POST /v1/calls/cancel", AnyKey, "{}"),
+    ("GET /v1/files", AnyKey, ""),
+    ("POST /v1/files", AnyKey, "bytes"),
+    ("GET /v1/tools/{slug}", ItsCallers, ""),
+    ("POST /v1/tools/{slug}/calls", ItsCallers, "{}"),
+    ("POST /mcp", CallersInBody, r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"guarded"}}"#),
+    ("POST /v1/turns", CallersInBody, r#"{"content":[{"type":"tool_use","id":"t","name":"guarded","input":{}}]}"#),
+    ("GET /v1/calls/{id}", ItsOwner, ""),
+    ("GET /v1/calls/{id}/details", ItsOwner, ""),
+    ("GET /v1/calls/{id}/events", ItsOwner, ""),
+    ("POST /v1/calls/{id}/cancel", ItsOwner, ""),
+    ("GET /v1/files/{id}", ItsOwner, ""),
+    ("DELETE /v1/files/{id}", ItsOwner, ""),
+    ("GET /v1/connections", ConnectionManagers, ""),
+    ("PUT /v1/connections/{toolkit}", ConnectionManagers, r#"{"token": "t"}"#),
+    ("PUT /v1/connections/{user_id}/{toolkit}", ConnectionManagers, r#"{"token": "t"}"#),
+    ("DELETE /v1/connections/{toolkit}", ConnectionManagers, ""),
+    ("DELETE /v1/connections/{user_id}/{toolkit}", ConnectionManagers, ""),
+    ("POST /v1/connection-links", ConnectionManagers, r#"{"toolkit": "guarded"}"#),
+    ("POST /v1/reseal", Operators, ""),
+    ("GET /v1/status", Operators, ""),
+    ("GET /v1/demand", Operators, ""),
+    ("GET /metrics", Operators, ""),
+    ("DELETE /v1/cache", Operators, ""),
+    ("DELETE /v1/tools/{slug}", Operators, ""),
+    ("POST /v1/tools/{slug}/pause", Operators, ""),
+    ("POST /v1/tools/{slug}/resume", Operators, ""),
+    ("POST /v1/calls/{id}/rerun", Operators, ""),
+    ("GET /v1/approvals", Operators, ""),
+    ("POST /v1/calls/{id}/approve", Operators, ""),
+    ("POST /v1/calls/{id}/deny", Operators, ""),
+    ("GET /v1/tenants", Operators, ""),
+    ("PUT /v1/tenants/{name}", Operators, r#"{"suspended": true}"#),
+    ("DELETE /v1/tenants/{name}", Operators, ""),
+    ("GET /v1/agents", Operators, ""),
+    ("GET /v1/agents/{name}", Operators, ""),
+    ("PUT /v1/agents/{name}", Operators, "{}"),
+    ("DELETE /v1/agents/{name}", Operators, ""),
+    ("POST /v1/agents/{name}/keys", Operators, ""),
+    ("DELETE /v1/agents/{name}/keys/{id}", Operators, ""),
+    ("POST /v1/agents/{name}/keys/{id}/rotate", Operators, ""),
+    ("GET /v1/operators", Operators, ""),
+    ("GET /v1/operators/{name}", Operators, ""),
+    ("PUT /v1/operators/{name}", Operators, "{}"),
+    ("DELETE /v1/operators/{name}", Operators, ""),
+    ("POST /v1/operators/{name}/keys", Operators, ""),
+    ("DELETE /v1/operators/{name}/keys/{id}", Operators, ""),
+    ("POST /v1/operators/{name}/keys/{id}/rotate", Operators, ""),
+];
+
+/// Routes that the description leaves out.
+const UNDESCRIBED: &[&str] = &["GET /openapi.json", "POST /mcp"];
+
+#[tokio::test]
+async fn every_endpoint_refuses_those_whom_it_is_not_for() {
+    let fleet = Fleet::new();
+    fleet.script("guarded", "approval = true", "true");
+    let up = fleet.up().await;
+    let admin = up.api();
+
+    let description = admin.get("/openapi.json").await;
+    let paths = description["paths"].as_object().unwrap().iter();
+    let described = paths.flat_map(|(path, it)| {
+        it.as_object().unwrap().keys().map(move |verb| format!("{} {path}", verb.to_uppercase()))
+    });
+    let served: BTreeSet<_> = described.chain(UNDESCRIBED.iter().map(ToString::to_string)).collect();
+    let listed = ROUTES.iter().map(|(route, ..)| route.to_string()).collect();
+    assert_eq!(served.symmetric_difference(&listed).collect::<Vec<_>>(), [""; 0], "each route needs a row in ROUTES");
+
+    // The agent, the operator and the tenant are all called `acme`.
+    let owner = admin.agent("acme", json!({"tenant": "acme", "tools": ["*"], "manages_connections": true})).await;
+    let watcher = admin.operator("acme", json!({"read_only": true})).await;
+    let outsider =
+        admin.agent("outsider", json!({"tenant": "other", "tools": ["*"], "manages_connections": true})).await;
+    let toolless = admin.agent("toolless", json!({"tenant": "acme", "tools": ["add_*"]})).await;
+    let issued = admin.post("/v1/agents/acme/keys", json!({})).await;
+    admin.delete(&format!("/v1/agents/acme/keys/{}", issued.id())).await.ok();
+    let call = owner.call("guarded", json!({})).field("user_id", "ann").detach().await;
+    let file = owner.post("/v1/files", json!("hers")).await.id().to_owned();
+    for path in ["/v1/connections/guarded", "/v1/connections/ann/guarded"] {
+        owner.put(path, json!({"token": "hers"})).await.ok();
+    }
+    let state = async || {
+        let (own, all) = (["/v1/calls", "/v1/files", "/v1/connections", "/v1/tools"], ["/v1/agents", "/v1/operators"]);
+        let reads = own.map(|path| owner.get(path)).into_iter().chain(all.map(|path| admin.get(path)));
+        futures::future::join_all(reads.map(async |read| read.await.ok().clone())).await
+    };
+    let before = state().await;
+
+    for &(route, whom, body) in ROUTES {
+        let (method, template) = route.split_once(' ').unwrap();
+        let id = if template.starts_with("/v1/files") { &file } else { &call };
+        let request = |api: &Api, id: &str| {
+            let names = [
+                ("{id}", id),
+                ("{slug}", "guarded"),
+                ("{toolkit}", "guarded"),
+                ("{user_id}", "ann"),
+                ("{name}", "acme"),
+            ];
+            let path = names.into_iter().fold(template.to_owned(), |path, (name, value)| path.replace(name, value));
+            api.request(method.parse().unwrap(), &path)
+                .header("Accept", "application/json, text/event-stream")
+                .body(body)
+        };
+        let status = async |request: Request| request.send().await.unwrap().status().as_u16();
+        println!("{route}");
+        for nobody in [admin.without_key(), admin.with_key("wrong"), admin.with_key_of(&issued)] {
+            assert_eq!(status(request(&nobody, id)).await == 401, whom != Everyone);
+        }
+        if whom == Everyone {
+            continue;
+        }
+        assert_eq!(status(request(&outsider, id).header("Toolfleet-Tenant", "acme")).await, 403);
+        if whom == CallersInBody {
+            assert_contains(&request(&watcher, id).await.text, "read-only");
+            assert_contains(&request(&toolless, id).await.text, "not among this agent's tools");
+            continue;
+        }
+        assert_eq!(status(request(&watcher, id)).await == 403, method != "GET");
+        for (agent, is_outsider) in [(&outsider, true), (&toolless, false)] {
+            if (whom, is_outsider) == (ItsCallers, true) {
+                continue;
+            }
+            let answer = request(agent, id).await;
+            match whom {
+                AnyKey => {
+                    let unseen = [&*call, &*file, if is_outsider { "acme" } else { "guarded" }];
+                    assert!(answer.status == 200 && !unseen.iter().any(|it| answer.text.contains(it)), "{answer:?}");
+                }
+                ItsOwner => {
+                    let unused = format!("{}00000000", &id[..id.len() - 8]);
+                    assert_eq!(
+                        (answer.status, answer.text.replace(id, &unused)),
+                        (404, request(agent, &unused).await.text)
+                    );
+                }
+                ConnectionManagers if is_outsider => assert!(method != "GET" || !answer.text.contains("ann")),
+                _ => drop(answer.error(403, "forbidden")),
+            }
+        }
+        if whom == Operators {
+            request(&owner, id).await.error(403, "forbidden");
+        }
+    }
+    assert_eq!(state().await, before);
+}

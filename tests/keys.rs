@@ -55,3 +55,18 @@ async fn a_key_holds_for_its_time_and_then_makes_a_new_call() {
     until("the key to lapse", async || send().await.data() != first.data()).await;
     assert!(began.elapsed().as_secs() >= 2);
 }
+
+#[tokio::test]
+async fn a_retry_finds_its_call_after_the_schema_has_tightened() {
+    let fleet = Fleet::new();
+    fleet.script("notify", "", "echo >> .sent");
+    let up = fleet.up().await;
+    let send = |key| up.call("notify", json!({"to": "ann"})).header("Idempotency-Key", key);
+    let first = send("first").await;
+    fleet.script("notify", r#"input = { required = ["subject"] }"#, "echo >> .sent");
+    until("the new schema", async || up.api().tool("notify").await.unwrap()["input_schema"]["required"].is_array())
+        .await;
+    assert_eq!(send("first").await.json, first.json);
+    send("second").await.error(422, "invalid_arguments");
+    assert_eq!(fleet.read("tools/notify/.sent"), "\n");
+}

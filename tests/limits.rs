@@ -249,8 +249,11 @@ async fn an_upstream_that_is_down_is_probed_and_then_served_again() {
     for _ in 0..5 {
         up.call("flaky", json!({})).await.error(200, "tool_failed");
     }
+    let mut other_tenant = up.call("flaky", json!({})).header(TENANT, "b").stream().await;
+    other_tenant.finish().await;
+    assert_eq!(other_tenant.kinds(), ["accepted", "started", "finished"]);
     let ids = join_all((0..40).map(|_| up.call("flaky", json!({})).detach())).await;
-    upstream.has_received(7).await;
+    upstream.has_received(8).await;
     down.store(false, SeqCst);
     let calls = join_all(ids.iter().map(async |id| up.api().finished(id).await)).await;
     let probes = calls.iter().filter(|call| call["successful"] == false).count();

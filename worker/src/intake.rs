@@ -151,7 +151,8 @@ impl Intake {
             if self.waiting.load(Relaxed) < room {
                 return;
             }
-            self.room_freed.notified().await;
+            // Room that other lanes free is not announced.
+            let _ = tokio::time::timeout(Duration::from_millis(250), self.room_freed.notified()).await;
         }
     }
 

@@ -111,12 +111,14 @@ impl Service {
         submission.user_id = caller.user(submission.user_id.take())?;
         let (tool, mode) = (&listed.definition, submission.mode);
         let is_held = listed.needs_approval(&caller.agent.name);
-        let is_quick = submission.is_quick(tool) && !is_held;
-        if !is_quick {
+        let may_repeat = submission.is_quick(tool) && !is_held;
+        // The rest of a result that was cut short is read from its log, which a flood of quick calls would remove.
+        let is_quick = may_repeat && caller.result_budget().is_none();
+        if !may_repeat {
             submission.idempotency_key = submission.idempotency_key.take().or(submission.retry_key.take());
         }
         let wants_fingerprint = tool.cache.is_some() || submission.idempotency_key.is_some();
-        let (arguments, fingerprint) = check_arguments(&listed, submission.arguments.take(), wants_fingerprint).await?;
+        let (arguments, fingerprint) = check_arguments(&listed, submission.arguments.take(), wants_fingerprint).await;
         let accepted_at = Timestamp::now();
         let mut envelope = Envelope {
             v: Envelope::FORMAT,
@@ -130,46 +132,42 @@ impl Service {
             deadline: accepted_at + submission.time_allowed(tool),
             user_id: submission.user_id,
             session_id: submission.session_id,
-            options: caller.options_for(&listed)?,
+            options: None,
             fingerprint,
             no_cache: submission.no_cache,
             trace: submission.trace,
             waiting: is_held.then(wait_for_approval),
             approved: None,
-            gateway_url: self.address_for(caller, &listed).await?,
+            gateway_url: None,
         };
         let lane = Lane::of(&envelope);
         if !is_held {
             envelope.waiting = self.certain_wait(tool, &lane).await;
         }
-        let is_keyed = lane.class == Class::Keyed;
-
-        let files = FileReference::all_in(&arguments)?;
-        if !files.is_empty()
-            && let Err(error) = Box::pin(self.check_files(caller, &envelope, &files)).await
-        {
-            // A retry finds its call even after the file has gone.
-            let earlier = if is_keyed { Box::pin(self.earlier_call(&envelope)).await? } else { None };
-            return earlier.ok_or(error.into());
+        let admitted = async {
+            let arguments = arguments?;
+            envelope.options = caller.options_for(&listed)?;
+            envelope.gateway_url = self.address_for(caller, &listed).await?;
+            let files = FileReference::all_in(&arguments)?;
+            if !files.is_empty() {
+                Box::pin(self.check_files(caller, &envelope, &files)).await?;
+            }
+            self.admission.admit(&lane, arguments.as_str().len() as u64).await?;
+            Ok::<_, CallError>(Bytes::from(arguments.into_string()))
         }
-        let arguments = Bytes::from(arguments.into_string());
-        // Or every retry would leave another copy of its arguments.
-        if is_keyed
-            && arguments.len() > LARGE_ARGUMENTS
+        .await;
+        // A retry finds its call whatever would refuse a new one, and stores no second copy of large arguments.
+        let may_be_retry = match &admitted {
+            Ok(arguments) => arguments.len() > LARGE_ARGUMENTS,
+            Err(refusal) => refusal.code != Code::Unavailable,
+        };
+        if lane.class == Class::Keyed
+            && may_be_retry
             && let Some(earlier) = Box::pin(self.earlier_call(&envelope)).await?
         {
             return Ok(earlier);
         }
-        if let Err(refusal) = self.admission.admit(&lane, arguments.len() as u64).await {
-            // A retry takes no room.
-            let earlier = if is_keyed && refusal.code == Code::Overloaded {
-                Box::pin(self.earlier_call(&envelope)).await?
-            } else {
-                None
-            };
-            return earlier.ok_or(refusal.into());
-        }
-        let arguments = self.bus.body(&envelope, arguments).await?;
+        let arguments = self.bus.body(&envelope, admitted?).await?;
         let envelope = Arc::new(envelope);
         let mut watch = Watch::new(self, self.live.expect(envelope.clone()).await?, mode);
         if lane.class == Class::Quick && mode == Mode::Wait {
@@ -320,25 +318,24 @@ impl Submission {
     }
 }
 
-/// Gives the arguments as the tool should get them, and their fingerprint if it is wanted.
+/// Gives the arguments as the tool should get them. If it is wanted, also their fingerprint: as sent, if they are refused.
 async fn check_arguments(
     listed: &Arc<Listed>,
     arguments: Option<Json>,
     wants_fingerprint: bool,
-) -> Result<(Json, Option<String>), CallError> {
+) -> (Result<Json, CallError>, Option<String>) {
     let is_large = arguments.as_ref().is_some_and(|arguments| arguments.as_str().len() > LARGE_ARGUMENTS);
     let listed = listed.clone();
     let check = move || {
+        let as_sent = wants_fingerprint.then(|| arguments.clone().unwrap_or_else(Json::empty_object));
         let broken = |why: &str| CallError::new(Code::ToolFailed, format!("the tool's schema is not valid: {why}"));
-        let arguments = listed.schema().map_err(broken)?.check(arguments)?;
-        let fingerprint = wants_fingerprint.then(|| arguments.fingerprint());
-        Ok((arguments, fingerprint))
+        let checked = listed.schema().map_err(broken).and_then(|schema| schema.check(arguments));
+        let fingerprint = as_sent.map(|as_sent| checked.as_ref().unwrap_or(&as_sent).fingerprint());
+        (checked, fingerprint)
     };
-    if is_large {
-        tokio::task::spawn_blocking(check)
-            .await
-            .map_err(|error| CallError::new(Code::Unavailable, error.to_string()))?
-    } else {
-        check()
+    if !is_large {
+        return check();
     }
+    let checked = tokio::task::spawn_blocking(check).await;
+    checked.unwrap_or_else(|error| (Err(CallError::new(Code::Unavailable, error.to_string())), None))
 }

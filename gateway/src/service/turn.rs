@@ -40,6 +40,11 @@ impl Service {
             Ok(caller.output(self.submit(caller, &tool.definition.slug, submission).await?.ending().await))
         };
         let outputs = future::join_all(calls.iter().zip(keys).map(|(call, key)| run(call, key))).await;
+        // Such a write may have run when the turn was first sent, so the model must not hear that it did not.
+        let mut refusals = outputs.iter().filter_map(|output| output.as_ref().err().map(Refusal::error));
+        if let Some(unavailable) = refusals.find(|error| error.code == Code::Unavailable) {
+            return Err(unavailable.clone());
+        }
         Ok(outputs.into_iter().map(|output| output.unwrap_or_else(|refusal| (*refusal.0).into())).collect())
     }
 }

@@ -65,6 +65,7 @@ impl Job<'_> {
         let trace = self.report.starts(attempt, &arguments);
         let run =
             Run::new(&*served.tool, Context { trace, connection, ..self.context(served) }, self.core.roster.secrets());
+        run.output().may_echo(&arguments);
         let outcome = match self.run_tool(served, arguments, &run, transcript).await? {
             Ok(data) => keep_files(&self.core.bus, self.envelope, &run, data).await,
             failed => failed,
@@ -89,12 +90,14 @@ impl Job<'_> {
     }
 
     /// Also gives the files' copies on disk, which last until they are dropped.
-    async fn arguments_with_files(&self, served: &Served) -> Result<(Json, Vec<Scratch>), Exit> {
+    async fn arguments_with_files(&mut self, served: &Served) -> Result<(Json, Vec<Scratch>), Exit> {
         let arguments = self.arguments().await?;
         let references = FileReference::all_in(&arguments).map_err(Exit::Refused)?;
         if references.is_empty() {
             return Ok((arguments, Vec::new()));
         }
+        // A cached result would outlive the files.
+        self.may_cache = false;
         let given = Box::pin(give_files(&self.core.bus, self.envelope, served, &arguments, references)).await;
         given.map_err(|error| match error.code {
             Code::Unavailable => Exit::Postponed(TRY_ELSEWHERE),
@@ -107,7 +110,10 @@ impl Job<'_> {
         self.journal.append().await?;
         let renewed = match permit {
             // Calls that a slow disk held up would reach the upstream in a bunch.
-            Some(permit) => self.until_stopped(self.core.limiter.renew_if_stale(permit, self.envelope)).await,
+            Some(permit) => self
+                .until_stopped(self.core.limiter.renew_if_stale(permit, self.envelope))
+                .await
+                .and_then(|renewed| renewed.then_some(()).ok_or(Exit::Postponed(Duration::ZERO))),
             None => Ok(()),
         };
         // An outage may have held the claim up until after the deadline.

@@ -11,7 +11,7 @@ use std::{sync::Arc, time::Duration};
 
 use toolfleet_bus::{Error, Head};
 use toolfleet_protocol::{
-    Call, CallError, Code, Envelope, Events, Json, Status, Timestamp, WaitReason, Waiting,
+    Call, CallError, Code, Envelope, Event, Events, Json, Status, Timestamp, WaitReason, Waiting,
     lifecycle::{Interruption, Next, Policy},
 };
 use toolfleet_telemetry::Processing;
@@ -234,6 +234,11 @@ impl Job<'_> {
     }
 
     async fn finish_from_cache(&mut self, hit: Hit) -> Result<(), Exit> {
+        if self.journal.state.attempts > 0 {
+            // It tells readers to drop what an earlier attempt streamed.
+            self.journal.state.attempts += 1;
+            self.journal.unsent.push(&Event::Started { attempt: self.journal.state.attempts });
+        }
         self.journal.unsent.extend(hit.output());
         self.finish(Call { cached: true, ..Call::succeeded(self.envelope, self.journal.state.attempts, hit.data()) })
             .await

@@ -15,6 +15,8 @@ use crate::{
 
 /// A wait shorter than this is not worth telling of.
 const MOMENT: Duration = Duration::from_millis(25);
+/// Calls sit out a longer pause of one user's connection in the queue, where they crowd out no other user.
+const LONG_PAUSE: Duration = Duration::from_secs(10);
 
 impl Job<'_> {
     /// Waits out backoff, upstream pauses and limits, and ends up with a slot.
@@ -46,6 +48,9 @@ impl Job<'_> {
                 self.check_deadline(until)?;
                 if !std::mem::replace(&mut told, true) {
                     self.start_waiting(waiting).await?;
+                }
+                if self.connection_id().is_some() && until.remaining() > LONG_PAUSE {
+                    return Err(Exit::Postponed(until.remaining()));
                 }
                 self.until_stopped(core.upstreams.change_before(until)).await?;
             }

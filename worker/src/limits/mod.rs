@@ -27,6 +27,8 @@ use crate::slots::{Slot, Slots};
 
 /// How late a call may start on a rate permit. It is 3% of the one-second window that upstreams count in.
 const STALE_AFTER: Duration = Duration::from_millis(30);
+/// How long a call that is claimed, and has a slot, may wait for a new permit.
+const RENEWAL_WAIT: Duration = Duration::from_secs(1);
 
 /// Hands out permits, through one scheduler for each toolkit that has limits.
 pub struct Limiter {
@@ -75,19 +77,21 @@ impl Limiter {
         self.enqueue(gates, call, slot.map_or(Seat::Needed, Seat::Brought))
     }
 
-    /// Takes a new place in the rate, if the call has missed the one that it had.
-    pub async fn renew_if_stale(&self, permit: &mut Permit, call: &Envelope) {
-        let Some(rates) = permit.gates.rates_only() else { return };
+    /// Takes a new place in the rate, if the call has missed the one that it had. Gives false if that is far off.
+    pub async fn renew_if_stale(&self, permit: &mut Permit, call: &Envelope) -> bool {
+        let Some(rates) = permit.gates.rates_only() else { return true };
         while permit.start.elapsed() > STALE_AFTER.max(rates.interval() / 2) {
             let mut ticket = self.enqueue(&rates, call, Seat::Kept);
-            let renewed = loop {
-                if let Verdict::Go(renewed) = ticket.verdict().await {
-                    break renewed;
+            permit.start = loop {
+                match ticket.verdict().await {
+                    Verdict::Go(renewed) => break renewed.start,
+                    Verdict::Wait { not_before, .. } if not_before.remaining() > RENEWAL_WAIT => return false,
+                    Verdict::Wait { .. } => {}
                 }
             };
-            permit.start = renewed.start;
             permit.due().await;
         }
+        true
     }
 
     fn enqueue(&self, gates: &Gates, call: &Envelope, seat: Seat) -> Ticket {

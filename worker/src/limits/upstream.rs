@@ -37,17 +37,19 @@ pub struct Upstreams {
 pub struct UpstreamKeys {
     /// The upstream as one credential sees it.
     quota: String,
-    health: String,
+    /// Whether it can be reached at all, and whether it fails one tenant's calls, which may be that tenant's doing.
+    health: [String; 2],
 }
 
 impl UpstreamKeys {
     /// `connection` is the id of the one that the call uses. Without one, the credential is the toolkit's own.
     pub fn new(tool: &Definition, call: &Envelope, connection: Option<&str>) -> Self {
         let upstream = tool.upstream.as_deref().unwrap_or(&tool.slug);
-        let health = format!("=.{}", token(&[&tool.toolkit, upstream]));
+        let service = token(&[&tool.toolkit, upstream]);
+        let health = [format!("=.{service}"), format!("{}.{service}", call.tenant)];
         let quota = match connection {
             Some(id) => format!("{}.{}", call.tenant, token(&[upstream, id])),
-            None => format!("{health}.quota"),
+            None => format!("=.{service}.quota"),
         };
         Self { quota, health }
     }
@@ -83,16 +85,21 @@ impl Upstreams {
         if let Some(until) = self.paused_until(keys) {
             return Some(wait("the upstream asked for a pause", until));
         }
-        self.troubles.get(&keys.health)?;
-        let _alone = self.probing.lock().await;
-        let mut until = self.troubles.get(&keys.health)?.until;
-        if until <= Timestamp::now() {
-            if self.take_probe(&keys.health).await {
-                return None;
+        for key in &keys.health {
+            if let Some(until) = self.down_until(key).await {
+                return Some(wait("the upstream is down, and is being probed", until));
             }
-            until = self.troubles.get(&keys.health)?.until.max(Timestamp::now() + FIRST_PROBE / 10);
         }
-        Some(wait("the upstream is down, and is being probed", until))
+        None
+    }
+
+    async fn down_until(&self, key: &str) -> Option<Timestamp> {
+        self.troubles.get(key)?;
+        let _alone = self.probing.lock().await;
+        if self.troubles.get(key)?.until <= Timestamp::now() && self.take_probe(key).await {
+            return None;
+        }
+        Some(self.troubles.get(key)?.until.max(Timestamp::now() + FIRST_PROBE / 10))
     }
 
     async fn take_probe(&self, key: &str) -> bool {
@@ -115,8 +122,9 @@ impl Upstreams {
 
     /// Resolves when the upstream asks for a pause, or is newly found to be down.
     pub async fn pause_begins(&self, keys: &UpstreamKeys) {
-        let (mut troubles, was_down) = (self.troubles.watch(), self.troubles.get(&keys.health).is_some());
-        while !self.is_paused(keys) && (was_down || self.troubles.get(&keys.health).is_none()) {
+        let is_down = || keys.health.iter().any(|key| self.troubles.get(key).is_some());
+        let (mut troubles, was_down) = (self.troubles.watch(), is_down());
+        while !self.is_paused(keys) && (was_down || !is_down()) {
             let _ = troubles.changed().await;
         }
     }
@@ -148,21 +156,35 @@ impl Upstreams {
         if let Some(pause) = failure.and_then(|failure| failure.retry_after).max(asked_pause).or(throttled) {
             self.pause(&keys.quota, pause.min(LONGEST_PAUSE)).await;
         }
-        let is_down = matches!(kind, Some(FailureKind::Unreachable | FailureKind::Transient | FailureKind::Lost));
-        if is_down && tool.upstream.is_some() {
-            let failures =
-                *self.failures_in_a_row.lock().entry(keys.health.clone()).and_modify(|count| *count += 1).or_insert(1);
-            if failures >= FAILURES_TO_TRIP && self.troubles.get(&keys.health).is_none() {
-                let down = Trouble { until: Timestamp::now() + FIRST_PROBE, probe_every: Some(2 * FIRST_PROBE) };
-                let _ = self.table.put(&keys.health, &down, Some(DOWN_FOR)).await;
-                let _ = self.troubles.refresh().await;
+        let [reachable, answering] = &keys.health;
+        match kind.filter(|_| tool.upstream.is_some()) {
+            Some(FailureKind::TimedOut) => {}
+            Some(FailureKind::Unreachable) => self.count_failure(reachable).await,
+            Some(FailureKind::Transient | FailureKind::Lost) => {
+                self.recover(reachable).await;
+                self.count_failure(answering).await;
             }
-        } else if kind != Some(FailureKind::TimedOut) {
-            self.failures_in_a_row.lock().remove(&keys.health);
-            if self.troubles.get(&keys.health).is_some() {
-                let _ = self.table.delete(&keys.health).await;
-                let _ = self.troubles.refresh().await;
+            _ => {
+                self.recover(reachable).await;
+                self.recover(answering).await;
             }
+        }
+    }
+
+    async fn count_failure(&self, key: &str) {
+        let failures = *self.failures_in_a_row.lock().entry(key.into()).and_modify(|count| *count += 1).or_insert(1);
+        if failures >= FAILURES_TO_TRIP && self.troubles.get(key).is_none() {
+            let down = Trouble { until: Timestamp::now() + FIRST_PROBE, probe_every: Some(2 * FIRST_PROBE) };
+            let _ = self.table.put(key, &down, Some(DOWN_FOR)).await;
+            let _ = self.troubles.refresh().await;
+        }
+    }
+
+    async fn recover(&self, key: &str) {
+        self.failures_in_a_row.lock().remove(key);
+        if self.troubles.get(key).is_some() {
+            let _ = self.table.delete(key).await;
+            let _ = self.troubles.refresh().await;
         }
     }
 

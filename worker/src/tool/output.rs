@@ -27,6 +27,8 @@ struct Pending {
     held: Vec<u8>,
     /// The last bytes that were sent, in which a secret may have begun without being held back.
     sent: Vec<u8>,
+    /// The call's arguments, as JSON.
+    arguments: String,
     total_bytes: usize,
     closed: bool,
 }
@@ -40,14 +42,21 @@ impl Output {
         &self.scrubber
     }
 
+    /// What the caller sent is never held back, or where chunks end would let it spell out a secret by guessing.
+    pub fn may_echo(&self, arguments: &Json) {
+        self.pending.lock().arguments = arguments.to_string();
+    }
+
     pub async fn write(&self, bytes: &[u8]) -> Result<(), Failure> {
         self.send(bytes.len(), |pending| {
             let (all, from) = ([&pending.sent, &pending.held, bytes].concat(), pending.sent.len());
             let secrets = self.scrubber.find(&all);
             let clear = secrets.last().map_or(0, |last| last.end);
-            let whole = all.len() - self.scrubber.unfinished_secret(&all[clear..]);
+            let begun = self.scrubber.unfinished_secret(&all[clear..]);
+            let is_echo = memchr::memmem::find(pending.arguments.as_bytes(), &all[all.len() - begun..]).is_some();
+            let whole = all.len() - if is_echo { 0 } else { begun };
             let cut = (whole - unfinished_character(&all[clear..whole])).max(from);
-            pending.sent = all[cut.saturating_sub(TELLING_START).max(clear)..cut].to_vec();
+            pending.sent = all[cut.saturating_sub(TELLING_START.max(begun)).max(clear)..cut].to_vec();
             pending.held = all[cut..].to_vec();
             let ready = masked(&all[..cut], from, &secrets);
             (!ready.is_empty()).then(|| Event::Chunk(Chunk::of_bytes(ready)))
@@ -215,6 +224,16 @@ mod tests {
             let guess = format!("say {}", &FLEET_KEY[..length]);
             prop_assert_eq!(chunks_of(guess.as_bytes(), 99, &[]), [Chunk::Text(guess)]);
         }
+    }
+
+    #[tokio::test]
+    async fn a_guess_at_a_secret_is_not_held_back_and_the_secret_is_still_masked() {
+        let output = Output::new(Scrubber::new([Secret::new("sk-0123456789abcdefghij")].iter()));
+        output.may_echo(&Json::of("sk-0123456789abcdefg"));
+        output.write(b"sk-0123456789abcdefg").await.unwrap();
+        assert!(output.take().as_bytes().ends_with(b"abcdefg\"}\n"));
+        output.write(b"hij").await.unwrap();
+        assert!(output.take().as_bytes().ends_with(b"\"[secret]\"}\n"));
     }
 
     #[test]

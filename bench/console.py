@@ -59,7 +59,7 @@ def time_pages(port: int, call: str) -> None:
         return (time.monotonic() - start) * 1000, len(page)
 
     fleet = ["", "/workers", "/tools", "/tools?q=tool+99", "/tools/tool_500"]
-    accounts = ["/agents", "/agents/agent_7", "/connections"]
+    accounts = ["/agents", "/agents/agent_7", "/connections", "/approvals"]
     searches = ["", "?tool=tool_500", "?tool=add_two_numbers", "?tenant=nobody", "?agent=nobody", "?outcome=failed"]
     for path in [*fleet, *accounts, *(f"/calls{search}" for search in searches), f"/calls/{call}"]:
         times, sizes = zip(*(load(f"/console{path}") for _ in range(LOADS)), strict=True)

@@ -24,7 +24,9 @@ page.on("dialog", (dialog) => (dialog.type() === "confirm" ? dialog.accept() : m
 
 const open = (path) => page.goto(`${origin}/console${path}`);
 const see = (text, within = "body") => page.locator(within).getByText(text).first().waitFor();
-const press = (name) => page.getByRole("button", { name, exact: true }).first().click();
+// A page's text can be there before its scripts.
+const press = (name) =>
+  page.waitForLoadState().then(() => page.getByRole("button", { name, exact: true }).first().click());
 const follow = (name) => page.getByRole("link", { name, exact: true }).first().click();
 const fill = (label, text) => page.getByRole("textbox", { name: label }).last().fill(text);
 
@@ -160,6 +162,22 @@ const steps = {
     assert.ok(!(await page.content()).includes("a-secret-token"));
     await press("Delete");
     await see("No connections");
+  },
+
+  async "a waiting call is approved, and another denied"() {
+    for (const [button, outcome, verdict] of [
+      ["Approve", "Succeeded", "Approved by admin"],
+      ["Deny", "Denied", "Denied by admin"],
+    ]) {
+      const { id } = await call("pay", { prefer: "respond-async" });
+      await open("/approvals");
+      await see('"hi"');
+      await press(button);
+      await see("Nothing is waiting");
+      await open(`/calls/${id}`);
+      await see(outcome, "h1");
+      await see(verdict);
+    }
   },
 
   async "a form on another port of this host changes nothing"() {

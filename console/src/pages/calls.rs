@@ -41,7 +41,7 @@ pub async fn list(visit: Visit) -> Result {
     visit.page("calls.html", content)
 }
 
-fn query(filters: &Fields) -> Result<CallQuery> {
+pub fn query(filters: &Fields) -> Result<CallQuery> {
     let mut query = CallQuery {
         tool: filters.parse("tool")?,
         tenant: Some(filters.get("tenant").unwrap_or("*").into()),

@@ -1,6 +1,7 @@
 //! One module for each part of the console. A handler gathers what its template shows, or acts and leads on.
 
 mod agents;
+mod approvals;
 mod calls;
 mod connections;
 mod fleet;
@@ -41,4 +42,7 @@ pub fn routes() -> Router<Console> {
         .route("/console/agents/{name}/options/{slug}", get(agents::options).post(agents::save_options))
         .route("/console/connections", get(connections::list).post(connections::store))
         .route("/console/connections/delete", post(connections::delete))
+        .route("/console/approvals", get(approvals::list))
+        .route("/console/approvals/{id}/approve", post(approvals::approve))
+        .route("/console/approvals/{id}/deny", post(approvals::deny))
 }

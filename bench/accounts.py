@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""What 10,000 agents and 100,000 connections cost a call, and a gateway's start. usage: bench/agents.py"""
+"""What 10,000 agents and 100,000 connections cost a call, and a gateway's start. usage: bench/accounts.py"""
 
 import asyncio
 import statistics

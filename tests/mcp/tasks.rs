@@ -50,3 +50,17 @@ async fn a_task_is_a_durable_call_that_any_gateway_knows() {
         assert_eq!(with_tasks(&ann, method, kept.clone()).await["error"]["code"], -32602);
     }
 }
+
+#[tokio::test]
+async fn a_call_that_needs_approval_is_a_task_until_an_operator_decides() {
+    let fleet = Fleet::new();
+    fleet.script("guarded", "effect = \"read\"\napproval = true", "echo done");
+    let up = fleet.up().await;
+    let ann = up.api().agent("ann", json!({"tools": ["guarded"]})).await;
+    for (decision, is_error) in [("approve", false), ("deny", true)] {
+        let task = start(&ann, "guarded").await;
+        assert_eq!(with_tasks(&ann, "tasks/get", task.clone()).await["result"]["status"], "working");
+        up.api().post(&format!("/v1/calls/{}/{decision}", task["taskId"].as_str().unwrap()), json!({})).await.ok();
+        assert_eq!(ended(&ann, &task).await["result"]["isError"], is_error);
+    }
+}

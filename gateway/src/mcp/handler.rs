@@ -81,6 +81,8 @@ impl Handler {
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
         let capabilities = ServerCapabilities::builder().enable_tools().enable_tool_list_changed().enable_tasks();
+        // Whoever answers these lists must declare them, even if they are empty.
+        let capabilities = capabilities.enable_prompts().enable_resources();
         ServerConfig::new(capabilities.build())
             .with_server_info(Implementation::new("toolfleet", env!("CARGO_PKG_VERSION")))
     }

@@ -66,10 +66,14 @@ impl Gates {
         &self.0.0
     }
 
-    pub fn rates_only(&self) -> Option<Self> {
-        let rates =
-            self.iter().filter(|gate| gate.rate.is_some()).map(|gate| Gate { concurrency: None, ..gate.clone() });
-        Some(Self(Arc::new((self.0.0.clone(), rates.collect())))).filter(|gates| !gates.is_empty())
+    /// The gates for a call that has passed these but missed its moment. Caps and concurrency have counted it already.
+    pub fn spacing_only(&self) -> Option<Self> {
+        let spacing = |gate: &Gate| {
+            let rate = Some(Pace { caps: Vec::new(), ..gate.rate.clone()? });
+            Some(Gate { rate, concurrency: None, ..gate.clone() })
+        };
+        Some(Self(Arc::new((self.0.0.clone(), self.iter().filter_map(spacing).collect()))))
+            .filter(|gates| !gates.is_empty())
     }
 
     /// The closest spacing that any of the rates sets.

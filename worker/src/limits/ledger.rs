@@ -81,7 +81,7 @@ impl Ledger {
     /// Records a run at `start`, which must be no earlier than [`Ledger::earliest`].
     pub fn spend(&mut self, pace: &Pace, start: Timestamp) {
         self.pace = govern(self.pace, pace, start).unwrap_or(self.pace);
-        self.spent.retain(|period, _| pace.caps.iter().any(|cap| key(*cap) == *period));
+        self.spent.retain(|_, runs| runs.keys().any(|leaves_at| *leaves_at > start.micros()));
         for cap in &pace.caps {
             let bucket = ((cap.period / BUCKETS).as_micros() as u64).max(1);
             let runs = self.spent.entry(key(*cap)).or_default();
@@ -243,6 +243,16 @@ mod tests {
             let estimate = Ledger::default().earliest(&pace, Timestamp::from_micros(START), ahead);
             prop_assert!(estimate <= starts(&pace, &vec![0; ahead + 1])[ahead]);
         }
+    }
+
+    #[test]
+    fn spacing_a_run_again_leaves_the_caps_as_they_are() {
+        let (capped, now) = (pace(&["50/s", "2/h"], 1), Timestamp::from_micros(START));
+        let (mut ledger, later) = (Ledger::default(), now + Duration::from_secs(1));
+        ledger.spend(&capped, now);
+        ledger.spend(&pace(&["50/s"], 1), now + Duration::from_millis(100));
+        assert_eq!(ledger.earliest(&capped, later, 0), later);
+        assert!(ledger.earliest(&capped, later, 1) >= now + Duration::from_secs(3600));
     }
 
     #[test]

@@ -79,7 +79,7 @@ impl Limiter {
 
     /// Takes a new place in the rate, if the call has missed the one that it had. Gives false if that is far off.
     pub async fn renew_if_stale(&self, permit: &mut Permit, call: &Envelope) -> bool {
-        let Some(rates) = permit.gates.rates_only() else { return true };
+        let Some(rates) = permit.gates.spacing_only() else { return true };
         while permit.start.elapsed() > STALE_AFTER.max(rates.interval() / 2) {
             let mut ticket = self.enqueue(&rates, call, Seat::Kept);
             permit.start = loop {

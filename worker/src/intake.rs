@@ -135,11 +135,18 @@ impl Intake {
     /// Starts a job for each call that comes. Never cut short, since calls on their way would be stranded.
     async fn pull(self: &Arc<Self>, core: &Arc<Core>, pull: &mut LanePull, mut slots: Slot) -> Result<usize> {
         let asked = slots.num_permits();
-        pull.ask(asked, if core.slots.are_sought() { Duration::ZERO } else { LINGER }).await?;
-        while let Some(delivery) = pull.next().await? {
-            let slot = slots.split(1).expect("no more come than were asked for");
-            if let Some(hold) = core.held.insert(delivery) {
-                core.tasks.spawn(job::run(core.clone(), self.clone(), hold, slot));
+        // In a backlog of a million, NATS can need longer than a pull lingers to find the first call. A pull that does
+        // not linger waits for that search.
+        for linger in [LINGER, Duration::ZERO].into_iter().skip(core.slots.are_sought().into()) {
+            pull.ask(asked, linger).await?;
+            while let Some(delivery) = pull.next().await? {
+                let slot = slots.split(1).expect("no more come than were asked for");
+                if let Some(hold) = core.held.insert(delivery) {
+                    core.tasks.spawn(job::run(core.clone(), self.clone(), hold, slot));
+                }
+            }
+            if slots.num_permits() < asked {
+                break;
             }
         }
         Ok(asked - slots.num_permits())

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 
-from fleet import DETACH, KEY, Client, Fleet, Upstream, repeat, run, wrk
+from fleet import DETACH, KEY, Client, Fleet, repeat, run, wrk
 
 TOOLS = 1000
 LOADS = 10
@@ -19,23 +19,22 @@ SCHEMA = '{ type = "object", properties = { a = { type = "number" }, b = { type 
 
 
 async def pages() -> None:
-    calls, upstream = int(sys.argv[1]) if sys.argv[1:] else 1_000_000, await Upstream().start()
+    calls = int(sys.argv[1]) if sys.argv[1:] else 1_000_000
     with Fleet() as fleet:
-        slugs = [f"tool_{number}" for number in range(TOOLS)]
+        slugs, url = [f"tool_{number}" for number in range(TOOLS)], await fleet.nginx()
         for slug in slugs:
-            fleet.tool(slug, f'effect = "read"\ninput = {SCHEMA}\nhttp.url = "http://127.0.0.1:{upstream.port}/"')
+            fleet.tool(slug, f'effect = "read"\ninput = {SCHEMA}\nhttp.url = "{url}/add"')
         room = ("--keep-durable", "2000000", "--keep-quick", "2000000", "--max-calls", "4000000", "--max-memory", "4GB")
         up = await fleet.start("up", *room)
         client = Client(up.port)
         await repeat(200, 8, lambda it: client.request("PUT", f"/v1/agents/agent_{it}", {"tools": ["*"]}))
         oldest = (await client.call("add_two_numbers", {"a": 1, "b": 2}, DETACH))["id"]
 
-        # Half are on disk and half in memory, each spread over all the tools.
+        # Half are on disk, from eight tools, and half in memory, spread over all.
         paths = [f"/v1/tools/{slug}/calls" for slug in slugs]
-        for share, headers in [(0.5, {"Prefer": "respond-async, wait=30"}), (1, {})]:
+        for share, tools, headers in [(0.5, 8, {"Prefer": "respond-async, wait=30"}), (1, TOOLS, {})]:
             while (await client.request("GET", "/v1/status"))["storage"]["finished_calls"] < share * calls:
-                await wrk(up.port, paths, '{"arguments": {"a": @N@, "b": 2}}', '"sum"', headers)
-                upstream.arrivals.clear()
+                await wrk(up.port, paths[:tools], '{"arguments": {"a": @N@, "b": 2}}', '"sum"', headers)
         status = await client.request("GET", "/v1/status")
         print(f"{len(status['tools'])} tools, {status['storage']['finished_calls']} stored calls", flush=True)
         timing = [*sys.argv[2:], sys.executable, __file__, "--time", str(up.port), oldest]

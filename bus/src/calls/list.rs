@@ -56,8 +56,8 @@ impl Bus {
         let Some(resume) = cursor.map_or(Some(None), |cursor| parse_cursor(cursor).map(Some)) else { return Ok(None) };
         let survey = self.fresh_survey().await?;
         let is_wanted = |(_, (shard, held)): &(usize, (Shard, bool))| {
-            (*held || !filter.only_held)
-                && filter.tool.as_ref().is_none_or(|tool| Shard::for_tool(shard.class, tool) == *shard)
+            let mut lanes = survey.shards[shard].lanes.iter().map(|load| &load.lane);
+            (*held || !filter.only_held) && lanes.any(|lane| lane.held == *held && filter.matches(lane))
         };
         let backwards = |(index, (shard, held)): (usize, (Shard, bool))| {
             let stored = &survey.shards[&shard].stream;
@@ -153,11 +153,16 @@ impl Backwards {
     async fn refill(&mut self, bus: &Bus) -> Result<()> {
         while self.unlisted.is_empty() && self.read_down_to > self.first_sequence {
             let from = self.read_down_to.saturating_sub(self.window).max(self.first_sequence);
-            let mut entries = std::pin::pin!(bus.entries_from(self.shard, self.filter.clone(), from));
+            // NATS goes through all its subjects for each read with a wildcard. While entries are dense, sifting is quicker.
+            let filter = if self.window <= WINDOW_ENTRIES as u64 { ">" } else { &self.filter };
+            let mut messages = std::pin::pin!(bus.messages_from(self.shard, filter.into(), from));
             while self.unlisted.len() <= WINDOW_ENTRIES
-                && let Some(entry) = entries.try_next().await?.filter(|entry| entry.sequence < self.read_down_to)
+                && let Some(stored) = messages.try_next().await?.filter(|stored| stored.sequence < self.read_down_to)
             {
-                self.unlisted.push((entry.sequence, entry.envelope));
+                let mut tokens = self.filter.split('.').zip(stored.subject.split('.'));
+                if tokens.all(|(wanted, token)| wanted == "*" || wanted == token) {
+                    self.unlisted.push((stored.sequence, Entry::read(stored.sequence, &stored.payload)?.envelope));
+                }
             }
             if self.unlisted.len() > WINDOW_ENTRIES {
                 self.unlisted.clear();

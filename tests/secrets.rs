@@ -19,11 +19,12 @@ async fn no_secret_reaches_a_caller_a_log_a_trace_or_the_disk() {
     let tell =
         "cat ../other/.env ../../.toolfleet/admin-key ../../.toolfleet/secret-key ../../.toolfleet/nats-url; env";
     let in_two = r#"printf %.9s "$API_KEY"; sleep 0.1; echo "${API_KEY#?????????}""#;
+    let foreign_in_two = "tail -c +11 ../other/.env | head -c 15; sleep 0.1; tail -c +26 ../other/.env";
     let manifest = format!(
         r#"
         [tools.tell]
         description = "Tells."
-        command = ["sh", "-c", '({tell}; {in_two}) | tee /dev/stderr; exit ${{ARGS_EXIT:-0}}']
+        command = ["sh", "-c", '({tell}; {in_two}; {foreign_in_two}) | tee /dev/stderr; exit ${{ARGS_EXIT:-0}}']
         [tools.send]
         description = "Sends."
         http.url = "{}/?key={{{{ env.API_KEY }}}}"
@@ -58,7 +59,7 @@ async fn no_secret_reaches_a_caller_a_log_a_trace_or_the_disk() {
     for path in ["/v1/tools", "/v1/status", "/v1/agents", "/v1/connections", "/v1/calls", "/metrics"] {
         said += &admin.get(path).await.text;
     }
-    assert!(!said.contains("TOOLFLEET_ADMIN_KEY") && !said.contains(&OWN[..9]), "{said}");
+    assert!(!said.contains("TOOLFLEET_ADMIN_KEY") && !said.contains("marked"), "{said}");
     let sent = format!("{:?}", echo.requests());
     assert!(sent.contains(OWN) && sent.contains(TOKEN), "{sent}");
     up.stop().await;

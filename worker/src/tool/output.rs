@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use toolfleet_protocol::{Chunk, Event, Events, Failure, Json, Progress, bounds};
 
-use super::scrub::{Scrubber, TELLING_START, masked};
+use super::scrub::{LONGEST_HEAD, Scrubber, masked};
 
 /// A tool waits while this much of its output is unsent.
 const UNSENT_BYTES: usize = 4 << 20;
@@ -42,7 +42,7 @@ impl Output {
         &self.scrubber
     }
 
-    /// What the caller sent is never held back, or where chunks end would let it spell out a secret by guessing.
+    /// What the caller sent is not held back, so that a plain echo does not even tell it of a secret's head.
     pub fn may_echo(&self, arguments: &Json) {
         self.pending.lock().arguments = arguments.to_string();
     }
@@ -50,13 +50,15 @@ impl Output {
     pub async fn write(&self, bytes: &[u8]) -> Result<(), Failure> {
         self.send(bytes.len(), |pending| {
             let (all, from) = ([&pending.sent, &pending.held, bytes].concat(), pending.sent.len());
-            let secrets = self.scrubber.find(&all);
-            let clear = secrets.last().map_or(0, |last| last.end);
-            let begun = self.scrubber.unfinished_secret(&all[clear..]);
-            let is_echo = memchr::memmem::find(pending.arguments.as_bytes(), &all[all.len() - begun..]).is_some();
-            let whole = all.len() - if is_echo { 0 } else { begun };
-            let cut = (whole - unfinished_character(&all[clear..whole])).max(from);
-            pending.sent = all[cut.saturating_sub(TELLING_START.max(begun)).max(clear)..cut].to_vec();
+            let begun = self.scrubber.unfinished_secret(&all).unwrap_or(all.len());
+            // Only within one write, or a caller that guessed piece after piece would be let through the whole secret.
+            let is_echo = begun >= from && memchr::memmem::find(pending.arguments.as_bytes(), &all[begun..]).is_some();
+            let whole = if is_echo { all.len() } else { begun };
+            let cut = (whole - unfinished_character(&all[..whole])).max(from);
+            let mut secrets = self.scrubber.find(&all);
+            secrets.retain(|secret| secret.end > from && secret.start < cut);
+            let cut = secrets.last().map_or(cut, |last| last.end.max(cut));
+            pending.sent = all[cut.saturating_sub(LONGEST_HEAD).min(begun)..cut].to_vec();
             pending.held = all[cut..].to_vec();
             let ready = masked(&all[..cut], from, &secrets);
             (!ready.is_empty()).then(|| Event::Chunk(Chunk::of_bytes(ready)))
@@ -117,7 +119,7 @@ impl Output {
     pub fn close(&self, result: Result<Json, Failure>) -> Result<Json, Failure> {
         let mut pending = self.pending.lock();
         pending.closed = true;
-        let held = mem::take(&mut pending.held);
+        let held = self.scrubber.bytes(mem::take(&mut pending.held));
         if !held.is_empty() {
             pending.events.push(&Event::Chunk(Chunk::of_bytes(held)));
         }
@@ -161,6 +163,7 @@ fn unfinished_character(bytes: &[u8]) -> usize {
 #[cfg(test)]
 mod tests {
     use base64::prelude::*;
+    use futures::FutureExt;
     use proptest::{prelude::*, test_runner::RngSeed};
     use toolfleet_protocol::EventLine;
 
@@ -168,13 +171,30 @@ mod tests {
     use crate::{Secret, tool::KnownSecrets};
 
     const FLEET_KEY: &str = "the-fleets-own-key-0123456789";
+    const HOOK: &str = "https://hooks.example/T0/a1b2c3d4e5f6";
 
-    fn chunks_of(bytes: &[u8], piece: usize, secrets: &[Secret]) -> Vec<Chunk> {
-        let known = KnownSecrets::new([Secret::new(FLEET_KEY)].iter());
-        let output = Output::new(Scrubber::new(secrets.iter()).knowing(known.into()));
-        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        bytes.chunks(piece).for_each(|piece| runtime.block_on(output.write(piece)).unwrap());
+    fn output(own: &[&str], arguments: &str) -> Output {
+        let known = KnownSecrets::new([FLEET_KEY, HOOK].map(Secret::new).iter());
+        let own: Vec<_> = own.iter().copied().map(Secret::new).collect();
+        let output = Output::new(Scrubber::new(own.iter()).knowing(known.into()));
+        output.may_echo(&Json::of(arguments));
+        output
+    }
+
+    /// What goes out at once for one write.
+    fn say(output: &Output, text: &str) -> String {
+        output.write(text.as_bytes()).now_or_never().unwrap().unwrap();
+        String::from_utf8(joined(&taken(output))).unwrap()
+    }
+
+    fn chunks_of(bytes: &[u8], piece: usize, own: &[&str]) -> Vec<Chunk> {
+        let output = output(own, "");
+        bytes.chunks(piece).for_each(|piece| output.write(piece).now_or_never().unwrap().unwrap());
         output.close(Ok(Json::null())).unwrap();
+        taken(&output)
+    }
+
+    fn taken(output: &Output) -> Vec<Chunk> {
         let chunk = |line: EventLine| match Event::parse(&line.0) {
             Ok(Some(Event::Chunk(chunk))) => chunk,
             other => panic!("{other:?}"),
@@ -208,32 +228,65 @@ mod tests {
 
         #[test]
         fn a_secret_is_masked_wherever_it_is_cut(before in "[sk é-]{0,9}", after in "[sk é-]{0,9}", piece in 1..20usize) {
-            let chunks = chunks_of(format!("{before}sk-sk-12345{after}").as_bytes(), piece, &[Secret::new("sk-sk-12345")]);
+            let chunks = chunks_of(format!("{before}sk-sk-12345{after}").as_bytes(), piece, &["sk-sk-12345"]);
             prop_assert_eq!(joined(&chunks), format!("{before}[secret]{after}").into_bytes());
         }
 
         #[test]
-        fn at_most_the_start_of_a_foreign_secret_gets_out(before in "[the é-]{0,9}", piece in 1..40usize) {
+        fn at_most_three_bytes_of_a_foreign_secret_get_out(before in "[the é-]{0,9}", piece in 1..40usize) {
             let said = joined(&chunks_of(format!("{before}{FLEET_KEY}!").as_bytes(), piece, &[]));
             let start = str::from_utf8(&said).unwrap()[before.len()..].strip_suffix("[secret]!").unwrap();
-            prop_assert!(FLEET_KEY.starts_with(start) && start.len() < TELLING_START);
+            prop_assert!(FLEET_KEY.starts_with(start) && start.len() <= 3);
         }
 
         #[test]
-        fn chunks_do_not_tell_a_right_guess_at_a_foreign_secret(length in 1..TELLING_START) {
-            let guess = format!("say {}", &FLEET_KEY[..length]);
-            prop_assert_eq!(chunks_of(guess.as_bytes(), 99, &[]), [Chunk::Text(guess)]);
+        fn secrets_that_overlap_are_both_masked(piece in 1..40usize) {
+            let own = ["key:inner-secret:and-more", "inner-secret", "more-of-another"];
+            let said = joined(&chunks_of(b"<key:inner-secret:and-more-of-another> key:inner-secret", piece, &own));
+            prop_assert_eq!(str::from_utf8(&said).unwrap().replace("[secret]", ""), "<> key:");
         }
     }
 
-    #[tokio::test]
-    async fn a_guess_at_a_secret_is_not_held_back_and_the_secret_is_still_masked() {
-        let output = Output::new(Scrubber::new([Secret::new("sk-0123456789abcdefghij")].iter()));
-        output.may_echo(&Json::of("sk-0123456789abcdefg"));
-        output.write(b"sk-0123456789abcdefg").await.unwrap();
-        assert!(output.take().as_bytes().ends_with(b"abcdefg\"}\n"));
-        output.write(b"hij").await.unwrap();
-        assert!(output.take().as_bytes().ends_with(b"\"[secret]\"}\n"));
+    #[test]
+    fn past_the_head_a_right_guess_is_cut_like_a_wrong_one() {
+        const OWN: &str = "sk-0123456789abcdefghijklmnop";
+        for (secret, head) in [(OWN, 4), (FLEET_KEY, 4), (HOOK, 12)] {
+            for known in head..secret.len() - 1 {
+                for guess in [&secret[..=known], &format!("{}#", &secret[..known])] {
+                    let output = output(&[OWN], "");
+                    assert_eq!(say(&output, &format!("say {guess}")), "say ");
+                    assert_eq!(say(&output, "\n"), format!("{guess}\n"));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn ordinary_text_is_not_held_back() {
+        let output = output(&[], "");
+        for text in [
+            "t",
+            "he",
+            " the-end\n",
+            "see https://example.com/a",
+            r#"{"the-key":1}"#,
+            "the-word-that-outgrows-every-secret",
+        ] {
+            assert_eq!(say(&output, text), text);
+        }
+    }
+
+    #[test]
+    fn a_plain_echo_is_not_held_back_and_the_secret_is_still_masked() {
+        let output = output(&["sk-0123456789abcdefghij"], "sk-0123456789abcdefg");
+        assert_eq!(say(&output, "sk-0123456789abcdefg"), "sk-0123456789abcdefg");
+        assert_eq!(say(&output, "hij"), "[secret]");
+    }
+
+    #[test]
+    fn guesses_do_not_draw_out_a_secret_that_is_streamed_in_pieces() {
+        let output = output(&["sk-0123456789"], "sk-012345678");
+        assert_eq!(["sk", "-0", "12", "3456", "789"].map(|piece| say(&output, piece)).concat(), "sk[secret]");
     }
 
     #[test]

@@ -17,17 +17,20 @@ pub const MASK: &str = "[secret]";
 const SHORTEST_OWN: usize = 8;
 /// One toolkit's weak password must not garble what the others say.
 const SHORTEST_FOREIGN: usize = 12;
-/// Output is held back as the start of a foreign secret only once this much of it matches. Where chunks end would
-/// otherwise let a caller spell out the fleet's keys through any tool that echoes.
-pub const TELLING_START: usize = 16;
+/// How much of a secret decides whether output is held back as its start. A caller sees where chunks end, and so could
+/// spell out every byte that has a say in it, through any tool that echoes. Fewer would hold back ordinary words.
+const HEAD: usize = 4;
+/// A head also takes in the scheme of a URL, up to this long.
+const LONGEST_SCHEME: usize = 20;
+pub const LONGEST_HEAD: usize = LONGEST_SCHEME + HEAD;
 const RESERVED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// All the secrets that a worker knows: the fleet's, and every toolkit's.
 #[derive(Default)]
 pub struct KnownSecrets {
     spellings: Vec<String>,
-    /// Finds the telling start of each spelling.
-    starts: Option<AhoCorasick>,
+    /// Finds the head of each spelling.
+    heads: Option<AhoCorasick>,
 }
 
 pub struct Scrubber {
@@ -38,14 +41,13 @@ pub struct Scrubber {
 impl KnownSecrets {
     pub fn new<'a>(secrets: impl Iterator<Item = &'a Secret>) -> Self {
         let spellings = spellings(secrets, SHORTEST_FOREIGN);
-        let starts = spellings.iter().map(|spelling| &spelling.as_bytes()[..spelling.len().min(TELLING_START)]);
-        Self { starts: AhoCorasick::new(starts).ok(), spellings }
+        Self { heads: AhoCorasick::new(spellings.iter().map(|it| head(it.as_bytes()))).ok(), spellings }
     }
 
     /// Each place where a spelling may start, and that spelling.
     fn candidates<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = (usize, &'a [u8])> {
-        let found = self.starts.iter().flat_map(move |starts| starts.find_overlapping_iter(bytes));
-        found.map(|start| (start.start(), self.spellings[start.pattern()].as_bytes()))
+        let found = self.heads.iter().flat_map(move |heads| heads.find_overlapping_iter(bytes));
+        found.map(|head| (head.start(), self.spellings[head.pattern()].as_bytes()))
     }
 }
 
@@ -111,16 +113,32 @@ impl Scrubber {
         found
     }
 
-    /// How many bytes at the end could be the start of a secret.
-    pub fn unfinished_secret(&self, bytes: &[u8]) -> usize {
-        let overlap = |own: &String| (1..own.len()).rfind(|length| bytes.ends_with(&own.as_bytes()[..*length]));
-        let known = self
-            .known
-            .iter()
-            .flat_map(|known| known.candidates(bytes))
-            .filter(|(at, spelling)| spelling.starts_with(&bytes[*at..]));
-        self.own.iter().filter_map(overlap).chain(known.map(|(at, _)| bytes.len() - at)).max().unwrap_or(0)
+    /// Where the earliest secret starts that `bytes` may end in the middle of. A foreign one needs its whole head.
+    pub fn unfinished_secret(&self, bytes: &[u8]) -> Option<usize> {
+        let own = self.own.iter().map(String::as_bytes).flat_map(|own| {
+            let from = bytes.len().saturating_sub(own.len());
+            memchr::memchr_iter(own[0], &bytes[from..]).map(move |at| (from + at, own))
+        });
+        let known = self.known.iter().flat_map(|known| known.candidates(bytes));
+        own.chain(known).filter(|(at, spelling)| may_become(&bytes[*at..], spelling)).map(|(at, _)| at).min()
     }
+}
+
+/// Past the head, only the breaks between words are compared: they let ordinary text go, and tell little of a secret.
+fn may_become(start: &[u8], spelling: &[u8]) -> bool {
+    let word_break = |byte: &u8| Some(*byte).filter(|byte| byte.is_ascii_whitespace() || *byte == b'"');
+    start.len() < spelling.len()
+        && start.iter().zip(head(spelling)).all(|(said, secret)| said == secret)
+        && start.iter().zip(spelling).all(|(said, secret)| word_break(said) == word_break(secret))
+}
+
+/// Every link in a tool's output starts as a webhook's address does, so the scheme does not count.
+fn head(spelling: &[u8]) -> &[u8] {
+    let name = spelling.iter().take_while(|byte| byte.is_ascii_lowercase()).count();
+    let mark =
+        ["://", r":\/\/", r":\\/\\/", "%3A%2F%2F"].into_iter().find(|it| spelling[name..].starts_with(it.as_bytes()));
+    let scheme = mark.map(|mark| name + mark.len()).filter(|length| *length <= LONGEST_SCHEME);
+    &spelling[..spelling.len().min(scheme.unwrap_or(0) + HEAD)]
 }
 
 /// What follows `from` in `bytes`, with a mask for each of `secrets`.

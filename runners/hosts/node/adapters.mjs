@@ -1,7 +1,8 @@
 // What changes in the packages that tools import. Above all, no tool runs because its own file's demo code asks.
 
-import { isDemo, runningCall } from "./call.mjs";
+import { runningCall } from "./call.mjs";
 import { standIns } from "./composio.mjs";
+import { guard, guarded } from "./demo.mjs";
 import { Failure } from "./failure.mjs";
 
 /**
@@ -35,7 +36,7 @@ export const ADAPTERS = {
 function guardingExecute(make) {
   return (/** @type {any} */ definition) => {
     if (!definition.execute) return make(definition);
-    return make({ ...definition, execute: guarded(definition.execute, () => undefined) });
+    return make({ ...definition, execute: guarded(definition.execute, async () => ({})) });
   };
 }
 
@@ -47,21 +48,18 @@ function adaptLangChain({ StructuredTool, tool }) {
   if (!guardedClasses.has(StructuredTool)) {
     guardedClasses.add(StructuredTool);
     StructuredTool.prototype.call = guarded(StructuredTool.prototype.call, async () => "");
+    // Every tool's constructor leads here, also those of packages, whose code is not marked.
+    const base = new Proxy(Object.getPrototypeOf(StructuredTool), {
+      construct: (base, given, actual) => guard(Reflect.construct(base, given, actual)),
+    });
+    Object.setPrototypeOf(StructuredTool, base);
   }
-  return { tool: (/** @type {any} */ run, /** @type {unknown} */ fields) => tool(followed(run), fields) };
-}
-
-/**
- * @param {(...given: any[]) => unknown} run
- * @param {() => unknown} instead
- */
-function guarded(run, instead) {
-  /**
-   * @this {unknown}
-   * @param {unknown[]} given
-   */
-  return function (...given) {
-    return isDemo() ? instead() : run.apply(this, given);
+  return {
+    tool: (/** @type {any} */ run, /** @type {unknown} */ fields) =>
+      tool(
+        guarded(followed(run), async () => ""),
+        fields,
+      ),
   };
 }
 

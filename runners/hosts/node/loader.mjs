@@ -9,7 +9,9 @@ import { MessageChannel, receiveMessageOnPort } from "node:worker_threads";
 
 import { ADAPTERS } from "./adapters.mjs";
 import { origin } from "./call.mjs";
+import { guard } from "./demo.mjs";
 import { describe } from "./failure.mjs";
+import { GUARD_KEY, marked } from "./marks.mjs";
 import { ancestors, isOwnFile } from "./paths.mjs";
 
 /** @typedef {{file: string, code?: string, isImported?: boolean}} Note What the hooks tell of a file. */
@@ -32,7 +34,7 @@ export class Loader {
     this.#snapshot = snapshot;
     const adapters = JSON.parse(JSON.stringify(ADAPTERS));
     register("./hooks.mjs", import.meta.url, { data: { port: port2, snapshot, adapters }, transferList: [port2] });
-    Object.assign(globalThis, { [Symbol.for("toolfleet.adapters")]: ADAPTERS });
+    Object.assign(globalThis, { [Symbol.for("toolfleet.adapters")]: ADAPTERS, [Symbol.for(GUARD_KEY)]: guard });
     process.setSourceMapsEnabled(true);
     this.#hookRequire();
     outlastDemos();
@@ -129,7 +131,7 @@ export class Loader {
       if (!isOwnFile(file)) return compile(module, file);
       const code = this.#snapshot[file] ?? readFileSync(file, "utf8").replace(/^\uFEFF/, "");
       this.#note({ file, code, isImported: isOwnFile(module.parent?.filename) });
-      return module._compile(code, file);
+      return module._compile(marked(code), file);
     };
   }
 }

@@ -25,9 +25,19 @@ import { parse } from "./json.mjs";
 export function recognise(value) {
   if (typeof value !== "object" || !value) return undefined;
   if (isComposioTool(value)) return composioTool(value);
-  if (typeof value.name === "string" && (value._call || (value.invoke && value.schema))) return langChainTool(value);
+  if (isLangChainTool(value)) return langChainTool(value);
   if (isAiTool(value)) return aiTool(value);
   return isAiTool(value.tool) ? descriptor(value) : undefined;
+}
+
+/** @param {any} value */
+export function isTool(value) {
+  return isComposioTool(value) || isLangChainTool(value) || isAiTool(value);
+}
+
+/** @param {any} value */
+function isLangChainTool(value) {
+  return typeof value.name === "string" && Boolean(value._call || (value.invoke && value.schema));
 }
 
 /** @param {any} value */

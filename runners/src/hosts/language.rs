@@ -26,9 +26,9 @@ macro_rules! program {
 
 /// The first file of a program is the one to run.
 const NODE: &[(&str, &str)] = program!("node":
-    "main.mjs", "adapters.mjs", "call.mjs", "composio.mjs", "composio-proxy.mjs", "discover.mjs", "factories.mjs",
-    "failure.mjs", "hooks.mjs", "json.mjs", "loader.mjs", "paths.mjs", "schema.mjs", "styles.mjs", "typescript.mjs",
-    "wire.mjs", "zod3.mjs"
+    "main.mjs", "adapters.mjs", "call.mjs", "composio.mjs", "composio-proxy.mjs", "demo.mjs", "discover.mjs",
+    "factories.mjs", "failure.mjs", "hooks.mjs", "json.mjs", "loader.mjs", "marks.mjs", "paths.mjs", "schema.mjs",
+    "styles.mjs", "typescript.mjs", "wire.mjs", "zod3.mjs"
 );
 const PYTHON: &[(&str, &str)] = program!("python":
     "main.py", "toolfleet_host/__init__.py", "toolfleet_host/call.py", "toolfleet_host/demo.py",

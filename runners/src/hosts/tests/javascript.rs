@@ -59,6 +59,21 @@ async fn langchain_classes_are_built_from_the_manifest() {
 }
 
 #[tokio::test]
+async fn demo_code_that_calls_a_tool_directly_does_not_run_it() {
+    let sandbox = with_fixtures("javascript", &["demos.mjs"]);
+    let tool = "{ description: 'x', execute: (it) => (fs.writeFileSync('ran', ''), `sent ${it.input}`) }";
+    let common = format!("const fs = require('fs'); exports.common = {tool}; exports.common.execute({{}});");
+    let typed = format!("import fs from 'fs'; export const typed: any = {tool}; typed.execute({{}});");
+    sandbox.write("kit/common.js", &common);
+    sandbox.write("kit/typed.ts", &typed);
+    let tools = load(&sandbox).await;
+    for slug in ["arrow", "short", "streaming", "method", "field", "dynamic", "made", "common", "typed"] {
+        assert_eq!(tools.data(slug, json!({"input": "a"})).await, "sent a", "{slug}");
+    }
+    assert_eq!(tools.data("untouched", "{}").await, json!(["a", "b", "x = { execute }", "c = { _call }"]));
+}
+
+#[tokio::test]
 async fn open_agents_builder_factories_get_each_call_s_context() {
     for (files, slug) in [(&["notes.ts"][..], "note"), (&["notes.ts", "registry.ts"], "leaveNote")] {
         let sandbox = with_fixtures("javascript", &[files, &["lib/signing.ts"]].concat());

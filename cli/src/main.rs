@@ -47,8 +47,7 @@ fn run() -> Result<()> {
     #[allow(unsafe_code, reason = "see the function")]
     unsafe { environment::load() }?;
     let cli = Cli::from_arg_matches(&environment::with_variables(Cli::command()).get_matches())?;
-    #[allow(deprecated, reason = "it lacks only post-quantum key exchange")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    toolfleet_worker::install_tls_provider();
     let telemetry = cli.start_telemetry()?;
     raise_open_file_limit();
     let runtime = runtime(cli.threads)?;

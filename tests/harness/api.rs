@@ -18,8 +18,7 @@ impl Api {
     /// With the admin key. Clones share connections.
     pub fn new(url: &str) -> Self {
         let client = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).read_timeout(PATIENCE);
-        #[allow(deprecated, reason = "it lacks only post-quantum key exchange")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        toolfleet_worker::install_tls_provider();
         // Trusting nothing saves reading the system's certificates for every client.
         Self { client: client.tls_certs_only([]).build().unwrap(), url: url.into(), key: Some(ADMIN_KEY.into()) }
     }

@@ -6,6 +6,7 @@ mod cache;
 mod connections;
 mod files;
 mod held;
+mod http;
 mod intake;
 mod job;
 mod limits;
@@ -15,6 +16,7 @@ mod tool;
 mod worker;
 
 pub use async_trait::async_trait;
+pub use http::{http_client, install_tls_provider};
 pub use tool::{Connection, Context, Run, RustTool, Scrubber, Secret, Storage, Store, Tool, Toolset, builtin_tools};
 pub use toolfleet_bus::{Bus, Keyring, Settings as BusSettings};
 pub use toolfleet_protocol::{Definition, Effect, Failure, FailureKind, Json, Progress};

@@ -1,40 +1,21 @@
 //! Sends a request, and follows its redirects without giving away a credential.
 
-use std::{error::Error, sync::LazyLock, time::Duration};
+use std::error::Error;
 
 use bytes::Bytes;
 use reqwest::{
-    Client, ClientBuilder, Method, Response,
+    Client, Method, Response,
     header::{self, HeaderMap, HeaderName, HeaderValue},
 };
 use toolfleet_protocol::{Failure, FailureKind};
-use toolfleet_worker::Run;
+use toolfleet_worker::{Run, http_client};
 use url::Url;
 
 const MOST_REDIRECTS: usize = 10;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Under the 5 s after which many servers hang up. A write sent just as they do has an unknown outcome.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// The pooled client for `url`. It follows no redirect and repeats no request.
+/// The worker's [`http_client`], or the failure of a call that cannot have it.
 pub fn client(url: &Url) -> Result<&'static Client, Failure> {
-    // Reading the system's certificates takes a while, so it waits for the first URL that needs them.
-    static SECURE: LazyLock<reqwest::Result<Client>> = LazyLock::new(|| builder().build());
-    static PLAIN: LazyLock<reqwest::Result<Client>> = LazyLock::new(|| builder().tls_certs_only([]).build());
-    let client = if url.scheme() == "https" { &SECURE } else { &PLAIN };
-    client.as_ref().map_err(|error| Failure::rejected(format!("cannot set up HTTP: {}", root_cause(error))))
-}
-
-fn builder() -> ClientBuilder {
-    // An error means that a provider is installed already.
-    #[allow(deprecated, reason = "it lacks only post-quantum key exchange")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    Client::builder()
-        .user_agent(concat!("toolfleet/", env!("CARGO_PKG_VERSION")))
-        .redirect(reqwest::redirect::Policy::none())
-        .retry(reqwest::retry::never())
-        .connect_timeout(CONNECT_TIMEOUT)
-        .pool_idle_timeout(IDLE_TIMEOUT)
+    http_client(url).map_err(|error| Failure::rejected(format!("cannot set up HTTP: {}", root_cause(error))))
 }
 
 #[derive(Clone)]

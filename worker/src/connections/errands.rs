@@ -6,7 +6,10 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use toolfleet_bus::{Errand, ErrandReply, Error, Grant, Holder, Resealed, Sealed, StoredConnection};
 use toolfleet_protocol::{CallError, Code, Slug};
 
-use super::{Connections, oauth::TokenError};
+use super::{
+    Connections,
+    oauth::{TokenError, request_tokens},
+};
 use crate::worker::Core;
 
 const AT_ONCE: usize = 64;
@@ -23,7 +26,7 @@ pub async fn run_errands(core: Arc<Core>, errands: impl Stream<Item = (Errand, E
 async fn exchange(core: &Core, tool: &Slug, holder: Holder, grant: &Sealed) -> Result<StoredConnection, CallError> {
     let served = core.roster.get(tool).filter(|served| served.definition().toolkit == holder.toolkit);
     let served = served.ok_or_else(|| CallError::new(Code::Unavailable, "the worker no longer serves the toolkit"))?;
-    let Connections { keyring, tokens, .. } = &core.connections;
+    let keyring = &core.connections.keyring;
     let Grant { code, verifier, redirect_uri } = keyring.open(&holder, grant)?;
     let form = [
         ("grant_type", "authorization_code"),
@@ -31,7 +34,7 @@ async fn exchange(core: &Core, tool: &Slug, holder: Holder, grant: &Sealed) -> R
         ("code_verifier", &verifier),
         ("redirect_uri", &redirect_uri),
     ];
-    let issued = tokens.request(&*served.tool, &form).await.map_err(|error| {
+    let issued = request_tokens(&*served.tool, &form).await.map_err(|error| {
         let code = if matches!(error, TokenError::Unavailable(_)) { Code::Unavailable } else { Code::InvalidRequest };
         CallError::new(code, error.to_string())
     })?;

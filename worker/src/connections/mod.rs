@@ -10,17 +10,14 @@ use toolfleet_protocol::Envelope;
 pub use errands::run_errands;
 pub use refresh::refreshed;
 
-use self::oauth::TokenClient;
-
 pub struct Connections {
     bus: Bus,
     keyring: Keyring,
-    tokens: TokenClient,
 }
 
 impl Connections {
     pub fn new(bus: Bus, keyring: Keyring) -> Self {
-        Self { bus, keyring, tokens: TokenClient::default() }
+        Self { bus, keyring }
     }
 
     /// The connection of the call's user, or else of its tenant. Read from the leader, so a deleted one is never used.

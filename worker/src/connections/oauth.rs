@@ -1,21 +1,17 @@
 //! Requests to an OAuth 2 token endpoint (RFC 6749, sections 4.1.3 and 6).
 
-use std::{sync::OnceLock, time::Duration};
+use std::time::Duration;
 
-use reqwest::{Client, StatusCode, header, redirect};
+use reqwest::{StatusCode, header};
 use serde_json::Value;
 use toolfleet_bus::Tokens;
 use toolfleet_protocol::OAuthClient;
-use url::form_urlencoded;
+use url::{Url, form_urlencoded};
 
-use crate::Tool;
+use crate::{Tool, http_client};
 
 pub const REQUEST_TIME: Duration = Duration::from_secs(15);
 const ANSWER_BYTES: usize = 256 * 1024;
-
-/// Made on first use, since that reads the system's certificates.
-#[derive(Default)]
-pub struct TokenClient(OnceLock<reqwest::Result<Client>>);
 
 pub struct Issued {
     pub tokens: Tokens,
@@ -37,35 +33,28 @@ pub fn client_of(tool: &dyn Tool) -> Option<&OAuthClient> {
     tool.definition().connection.as_ref()?.oauth.as_ref()
 }
 
-impl TokenClient {
-    pub async fn request(&self, tool: &dyn Tool, grant: &[(&str, &str)]) -> Result<Issued, TokenError> {
-        let oauth = client_of(tool).ok_or_else(|| TokenError::Refused("there is no client".into()))?;
-        let http = self.0.get_or_init(|| {
-            #[allow(deprecated, reason = "it lacks only post-quantum key exchange")]
-            let _ = rustls::crypto::ring::default_provider().install_default();
-            // A redirect would take the grant and the client's secret elsewhere.
-            Client::builder().redirect(redirect::Policy::none()).timeout(REQUEST_TIME).build()
-        });
-        let http = http.as_ref().map_err(|error| TokenError::Refused(error.to_string()))?;
-        let (mut request, mut form) = (http.post(&oauth.token_url), grant.to_vec());
-        match tool.oauth_client_secret().map(|secret| secret.expose()) {
-            Some(secret) if !oauth.secret_in_body => {
-                let encoded = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
-                request = request.basic_auth(encoded(&oauth.client_id), Some(encoded(secret)));
-            }
-            secret => {
-                form.push(("client_id", &oauth.client_id));
-                form.extend(secret.map(|secret| ("client_secret", secret)));
-            }
+pub async fn request_tokens(tool: &dyn Tool, grant: &[(&str, &str)]) -> Result<Issued, TokenError> {
+    let oauth = client_of(tool).ok_or_else(|| TokenError::Refused("there is no client".into()))?;
+    let url = Url::parse(&oauth.token_url).map_err(|error| TokenError::Refused(error.to_string()))?;
+    let http = http_client(&url).map_err(|error| TokenError::Refused(error.to_string()))?;
+    let (mut request, mut form) = (http.post(url).timeout(REQUEST_TIME), grant.to_vec());
+    match tool.oauth_client_secret().map(|secret| secret.expose()) {
+        Some(secret) if !oauth.secret_in_body => {
+            let encoded = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+            request = request.basic_auth(encoded(&oauth.client_id), Some(encoded(secret)));
         }
-        let unavailable = |error: reqwest::Error| TokenError::Unavailable(error.without_url().to_string());
-        let request = request.header(header::ACCEPT, "application/json").form(&form);
-        let (mut response, mut body) = (request.send().await.map_err(unavailable)?, Vec::new());
-        while let Some(chunk) = response.chunk().await.map_err(unavailable)?.filter(|_| body.len() < ANSWER_BYTES) {
-            body.extend_from_slice(&chunk);
+        secret => {
+            form.push(("client_id", &oauth.client_id));
+            form.extend(secret.map(|secret| ("client_secret", secret)));
         }
-        read_answer(response.status(), &serde_json::from_slice(&body).unwrap_or_default())
     }
+    let unavailable = |error: reqwest::Error| TokenError::Unavailable(error.without_url().to_string());
+    let request = request.header(header::ACCEPT, "application/json").form(&form);
+    let (mut response, mut body) = (request.send().await.map_err(unavailable)?, Vec::new());
+    while let Some(chunk) = response.chunk().await.map_err(unavailable)?.filter(|_| body.len() < ANSWER_BYTES) {
+        body.extend_from_slice(&chunk);
+    }
+    read_answer(response.status(), &serde_json::from_slice(&body).unwrap_or_default())
 }
 
 /// GitHub and Slack report errors with status 200, and some servers write `expires_in` as text.

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use toolfleet_bus::{Error, StoredConnection, Tokens, Versioned};
 use toolfleet_protocol::{Failure, FailureKind, Timestamp};
 
-use super::oauth::{REQUEST_TIME, TokenError, client_of};
+use super::oauth::{REQUEST_TIME, TokenError, client_of, request_tokens};
 use crate::{Tool, worker::Core};
 
 /// How long the others wait for the worker that refreshes, before they take it for lost.
@@ -57,7 +57,7 @@ async fn refresh(
 
     let grant = [("grant_type", "refresh_token"), ("refresh_token", &token)];
     let (mut after, mut failure) = (StoredConnection { refreshing_until: None, ..before.clone() }, None);
-    match connections.tokens.request(&*tool, &grant).await {
+    match request_tokens(&*tool, &grant).await {
         Ok(issued) => {
             let tokens = Tokens { refresh: issued.tokens.refresh.or(Some(token)), ..issued.tokens };
             let fresh = StoredConnection::new(&connections.keyring, after.holder, &tokens, issued.expires_in)?;

@@ -145,3 +145,26 @@ async fn only_a_read_tool_may_be_cached() {
     let check = fleet.toolfleet(["tools", "check"]).run().await;
     assert_contains(&format!("{}{}", check.stdout, check.failure()), "`cache` needs `effect = \"read\"`");
 }
+
+#[tokio::test]
+async fn a_hit_after_a_lost_attempt_starts_the_output_anew() {
+    let fleet = Fleet::new();
+    fleet.script("report", CACHED, &format!("{COUNT}; [ $(wc -l < .runs) -gt 1 ] || sleep 600"));
+    let (_nats, gateway) = (fleet.nats().await, fleet.gateway().await);
+    let mut doomed = fleet.worker().args(["--lease", "2s"]).await;
+    gateway.api().knows("report").await;
+    let mut events = gateway.call("report", json!({})).stream().await;
+    assert_eq!(events.until("chunk").await["text"], "1");
+    assert_eq!(gateway.call("report", json!({})).header("Cache-Control", "no-cache").await.data(), "2");
+    until("the result to be cached", async || {
+        gateway.call("report", json!({})).field("deadline", "1s").await["cached"] == true
+    })
+    .await;
+
+    doomed.kill().await;
+    let _heir = fleet.worker().args(["--lease", "2s"]).await;
+    assert_eq!(events.until("started").await["attempt"], 2);
+    assert_eq!(events.until("chunk").await["text"], "2");
+    let ending = events.finish().await;
+    assert_eq!((&ending["cached"], &ending["data"], runs(&fleet, "report")), (&json!(true), &json!("2"), 2));
+}

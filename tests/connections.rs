@@ -105,6 +105,29 @@ async fn an_upstreams_pause_holds_back_exactly_those_who_share_the_credential() 
 }
 
 #[tokio::test]
+async fn calls_that_sit_out_a_long_pause_leave_room_for_other_users() {
+    let fleet = Fleet::new();
+    let upstream = Upstream::start(async |request| match request.index {
+        0 => (StatusCode::TOO_MANY_REQUESTS, [("Retry-After", "600")]).into_response(),
+        _ => "fine".into_response(),
+    })
+    .await;
+    crm(&fleet, &upstream, "durable = true");
+    let up = fleet.up().await;
+    for user in ["ann", "bob"] {
+        up.api().put(&format!("/v1/connections/{user}/crm"), token_of(user)).await.ok();
+    }
+    whoami(&up.api(), "ann").await.error(200, "tool_failed");
+
+    // Together their arguments are more than a worker lets wait in one lane.
+    for _ in 0..80 {
+        let call = up.call("whoami", json!({"padding": "x".repeat(120_000)})).field("user_id", "ann");
+        assert_eq!(call.field("deadline", "1h").stream().await.until("waiting").await["reason"], "upstream");
+    }
+    assert_eq!((whoami(&up.api(), "bob").await.data(), upstream.count()), (&json!("fine"), 2));
+}
+
+#[tokio::test]
 async fn a_rotating_token_is_refreshed_once_for_the_fleet_and_survives_an_outage() {
     // It takes each refresh token once, and the API takes only the newest access token.
     let (generation, is_down) = (Arc::new(AtomicUsize::new(1)), Arc::new(AtomicBool::new(false)));

@@ -87,3 +87,23 @@ async fn a_file_stays_with_its_agent_and_user_and_leaves_nothing_behind() {
     admin.delete("/v1/agents/colleague").await.ok();
     until("no files", async || !nats.contents().await.iter().any(|line| line.starts_with("TF_FILES"))).await;
 }
+
+#[tokio::test]
+async fn calls_that_take_or_make_files_are_not_cached() {
+    let fleet = Fleet::new();
+    let cached = "effect = 'read'\ncache = '1h'";
+    fleet.script("take", cached, "echo >> .runs");
+    let make = r#"echo >> .runs; echo '{"made": {"$file": {"name": "a.txt", "base64": "AAAA"}}}'"#;
+    fleet.script("make", &format!("{cached}\noutput = 'json'"), make);
+    let up = fleet.up().await;
+    let file = upload(&up.api(), "", "text").await;
+    for (slug, arguments, runs) in
+        [("take", json!({"file": file.ok()["uri"]}), 2), ("make", json!({}), 2), ("take", json!({"file": "none"}), 1)]
+    {
+        fleet.write(format!("tools/{slug}/.runs"), "");
+        for _ in 0..2 {
+            up.call(slug, arguments.clone()).await.data();
+        }
+        assert_eq!(fleet.read(format!("tools/{slug}/.runs")).len(), runs, "{slug} with {arguments}");
+    }
+}

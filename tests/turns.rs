@@ -170,3 +170,40 @@ async fn a_result_past_the_budget_is_read_in_pieces() {
     assert_eq!(ann.call("long", json!({})).await.data(), &read);
     up.api().put("/v1/agents/ann", json!({"result_budget": 0})).await.error(400, "invalid_request");
 }
+
+#[tokio::test]
+async fn a_result_past_the_budget_outlasts_a_restart_of_nats() {
+    let fleet = Fleet::new();
+    fleet.script("long", "effect = \"read\"", "seq 200");
+    let mut nats = fleet.nats().await;
+    let (_worker, gateway) = (fleet.worker().await, fleet.gateway().await);
+    let ann = gateway.api().agent("ann", json!({"tools": ["long"], "result_budget": 300})).await;
+    let id = ann.post("/v1/turns", responses("long", json!({}))).await.ok()["calls"][0]["id"].clone();
+
+    nats.restart().await;
+    let read_on = responses("toolfleet_read_result", json!({"handle": id, "offset": 600}));
+    let rest = eventually("NATS to be back", async || {
+        let answer = ann.post("/v1/turns", read_on.clone()).await;
+        (answer.status != 503).then_some(answer)
+    });
+    assert_contains(rest.await.ok()["messages"][0]["output"].as_str().unwrap(), "199\n200\n");
+}
+
+#[tokio::test]
+async fn a_turn_fails_whole_while_nats_is_away_and_can_be_sent_again() {
+    let fleet = Fleet::new();
+    fleet.script("send", "", "echo >> .sent; printf sent");
+    let mut nats = fleet.nats().await;
+    let (_worker, gateway) = (fleet.worker().await, fleet.gateway().await);
+    let send = || gateway.api().post("/v1/turns", chat(&[("1", "send", "{}")]));
+    let first = send().await;
+    assert_eq!(first.ok()["messages"][0]["content"], "sent");
+
+    nats.kill().await;
+    until("the gateway to miss NATS", async || gateway.get("/readyz").await.status == 503).await;
+    // A message for the model would say that the write, which has run, did not.
+    send().await.error(503, "unavailable");
+    nats.restart().await;
+    let again = eventually("NATS to be back", async || Some(send().await).filter(|answer| answer.status != 503)).await;
+    assert_eq!((again.ok(), &*fleet.read("tools/send/.sent")), (first.ok(), "\n"));
+}

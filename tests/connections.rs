@@ -27,6 +27,14 @@ async fn knows_its_users() -> Upstream {
     Upstream::start(async |request| request.header("Authorization").rsplit('-').next().unwrap().to_owned()).await
 }
 
+async fn asks_once_for_a_long_pause() -> Upstream {
+    Upstream::start(async |request| match request.index {
+        0 => (StatusCode::TOO_MANY_REQUESTS, [("Retry-After", "600")]).into_response(),
+        _ => "fine".into_response(),
+    })
+    .await
+}
+
 fn whoami(api: &Api, user: &str) -> Request {
     api.call("whoami", json!({})).field("user_id", user)
 }
@@ -89,12 +97,7 @@ async fn a_token_and_the_callers_headers_go_nowhere_else() {
 
 #[tokio::test]
 async fn an_upstreams_pause_holds_back_exactly_those_who_share_the_credential() {
-    let fleet = Fleet::new();
-    let upstream = Upstream::start(async |request| match request.index {
-        0 => (StatusCode::TOO_MANY_REQUESTS, [("Retry-After", "600")]).into_response(),
-        _ => "fine".into_response(),
-    })
-    .await;
+    let (fleet, upstream) = (Fleet::new(), asks_once_for_a_long_pause().await);
     crm(&fleet, &upstream, "");
     let up = fleet.up().await;
     up.api().put("/v1/connections/crm", token_of("all")).await.ok();
@@ -106,12 +109,7 @@ async fn an_upstreams_pause_holds_back_exactly_those_who_share_the_credential() 
 
 #[tokio::test]
 async fn calls_that_sit_out_a_long_pause_leave_room_for_other_users() {
-    let fleet = Fleet::new();
-    let upstream = Upstream::start(async |request| match request.index {
-        0 => (StatusCode::TOO_MANY_REQUESTS, [("Retry-After", "600")]).into_response(),
-        _ => "fine".into_response(),
-    })
-    .await;
+    let (fleet, upstream) = (Fleet::new(), asks_once_for_a_long_pause().await);
     crm(&fleet, &upstream, "durable = true");
     let up = fleet.up().await;
     for user in ["ann", "bob"] {

@@ -69,16 +69,36 @@ async fn a_write_whose_answers_are_lost_runs_once(client: &str) {
     assert_eq!((proxy.requests().len(), fleet.read("tools/send/runs").len()), (4, 1));
 }
 
+async fn no_answer_hides_that_a_write_may_have_run(client: &str) {
+    let proxy = Upstream::start(async |request| {
+        let refusal = |code: &str, retryable| json!({"error": {"code": code, "message": "", "retryable": retryable}});
+        let (status, body) = match (request.uri.path().split('/').nth(3).unwrap(), request.index) {
+            ("revoked", 0) => (502, String::new()),
+            ("revoked", _) => (401, refusal("unauthorized", false).to_string()),
+            ("crashed", _) => (500, json!({"error": {"code": 500, "message": "a proxy's own"}}).to_string()),
+            ("busy", _) => (429, refusal("overloaded", true).to_string()),
+            _ => (200, "<html>".into()),
+        };
+        let pause = if status == 429 { "3000" } else { "0" };
+        (StatusCode::from_u16(status).unwrap(), [("retry-after", pause)], body)
+    });
+    let (fleet, proxy) = (Fleet::new(), proxy.await);
+    script(&fleet, &format!("tests/fixtures/clients/{client}"), &proxy.url).args(["odd_answers"]).run().await.text();
+    assert!(proxy.requests().iter().all(|request| !request.uri.path().ends_with("cancel")));
+}
+
 #[tokio::test]
 async fn the_python_client_carries_on() {
     a_gateways_restart_is_invisible("toolfleet_client.py").await;
     a_write_whose_answers_are_lost_runs_once("toolfleet_client.py").await;
+    no_answer_hides_that_a_write_may_have_run("toolfleet_client.py").await;
 }
 
 #[tokio::test]
 async fn the_typescript_client_carries_on() {
     a_gateways_restart_is_invisible("toolfleet_client.mjs").await;
     a_write_whose_answers_are_lost_runs_once("toolfleet_client.mjs").await;
+    no_answer_hides_that_a_write_may_have_run("toolfleet_client.mjs").await;
 }
 
 #[tokio::test]

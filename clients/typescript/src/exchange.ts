@@ -21,7 +21,14 @@ export interface Ask {
   signal?: AbortSignal;
 }
 
+/** These come before the gateway looks for an earlier try's call, and so say nothing about it. */
+const BLIND_REFUSALS = ["forbidden", "invalid_request", "unauthorized", "unknown_tool"];
+
 export function callPath(id: string, rest = ""): string {
+  // A URL drops such a segment, and `/v1/calls/cancel` cancels every call.
+  if (/^\.*$/.test(id)) {
+    throw new ToolfleetError({ code: "not_found", message: "there is no such call", retryable: false });
+  }
   return `/v1/calls/${encodeURIComponent(id)}${rest}`;
 }
 
@@ -101,7 +108,7 @@ export class Exchange {
     const refusal = response.ok
       ? undefined
       : ((await response.json().catch(() => null)) as { error?: CallError } | null);
-    if (refusal?.error?.code) throw new ToolfleetError(refusal.error);
+    if (typeof refusal?.error?.retryable === "boolean") throw new ToolfleetError(refusal.error);
     this.#mayHaveArrived ||= response.ok || response.status >= 500;
     if (!response.ok) throw notAGateway(response);
     return response;
@@ -119,14 +126,28 @@ export class Exchange {
     const pauseMs = Math.max(this.#askedPauseMs, Math.min(100 + this.#pausedMs, 2000) * (0.5 + Math.random() / 2));
     this.#pausedMs += pauseMs;
     if (error.retryable && this.#pausedMs <= this.#connection.patienceMs) {
-      return new Promise((resolve) => setTimeout(resolve, pauseMs));
+      return sleep(pauseMs, signal);
     }
-    if (error.retryable && this.#mayHaveArrived && method === "POST") {
+    const isBlind = error.retryable || BLIND_REFUSALS.includes(error.code);
+    if (isBlind && this.#mayHaveArrived && method === "POST") {
       const advice = "it may have taken effect, so repeat it only as it is, with this error's `idempotencyKey` if any";
       error = new ToolfleetError({ code: "outcome_unknown", message: `${error.message}; ${advice}`, retryable: false });
     }
     throw Object.assign(error, { callId: this.#callId, idempotencyKey: key });
   }
+}
+
+/** Ends early if `signal` aborts, which the next try then reports. */
+function sleep(ms: number, signal?: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    const wake = (): void => {
+      clearTimeout(timer);
+      signal?.removeEventListener("abort", wake);
+      resolve();
+    };
+    const timer = setTimeout(wake, ms);
+    signal?.addEventListener("abort", wake);
+  });
 }
 
 function notAGateway({ status }: Response): ToolfleetError {

@@ -43,12 +43,12 @@ export class Toolfleet {
   }
 
   /** A call as it stands. */
-  get<Data = unknown>(id: string, { signal }: Abortable = {}): Promise<Call<Data>> {
+  async get<Data = unknown>(id: string, { signal }: Abortable = {}): Promise<Call<Data>> {
     return this.#exchange({ method: "GET", path: callPath(id), signal }).json();
   }
 
   /** A call once it has finished. */
-  wait<Data = unknown>(id: string, options?: Abortable): Promise<Call<Data>> {
+  async wait<Data = unknown>(id: string, options?: Abortable): Promise<Call<Data>> {
     return ending(this.events<Data>(id, options));
   }
 
@@ -58,7 +58,7 @@ export class Toolfleet {
   }
 
   /** Gives the call's ending, which is not a cancellation if it had ended before. */
-  cancel(id: string, { signal }: Abortable = {}): Promise<Call> {
+  async cancel(id: string, { signal }: Abortable = {}): Promise<Call> {
     return this.#exchange({ method: "POST", path: callPath(id, "/cancel"), signal }).json();
   }
 

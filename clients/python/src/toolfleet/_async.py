@@ -81,7 +81,7 @@ class AsyncToolfleet:
                     if not response.is_success:
                         await response.aread()
                         exchange.read(response)
-                    exchange.opened()
+                    exchange.opened(response)
                     async for sent in httpx2.EventSource(response, max_event_size=None):
                         yield exchange.saw(sent)
             if exchange.ending:

@@ -17,6 +17,8 @@ from ._types import Call, CallOptions, Event, ToolfleetError
 # A gateway breaks a stream's silence every 15 s. A turn is silent until its slowest call ends.
 STREAM_TIMEOUT = httpx2.Timeout(60, connect=5, pool=None)
 TIMEOUT = httpx2.Timeout(None, connect=5)
+# These come before the gateway looks for an earlier try's call, and so say nothing about it.
+BLIND_REFUSALS = ("forbidden", "invalid_request", "unauthorized", "unknown_tool")
 
 
 def connection(url: str | None, key: str | None) -> dict[str, Any]:
@@ -70,25 +72,26 @@ class Exchange:
             self._trouble = ToolfleetError("unavailable", f"no answer from the gateway: {error!r}", True)
         except ToolfleetError as error:
             if not error.retryable:
-                error.call_id, error.idempotency_key = self.call_id, self.key
-                raise
+                raise self._last_word(error) from None
             self._trouble = error
 
     def read(self, response: httpx2.Response) -> Any:
         if response.is_success:
-            return response.json()
+            try:
+                return response.json()
+            except ValueError:
+                raise self._not_a_gateway(response) from None
         after = response.headers.get("Retry-After", "")
         self._asked_pause = int(after) if after.isdecimal() else 0
         try:
             error = response.json()["error"]
             raise ToolfleetError(error["code"], error["message"], error["retryable"])
         except (ValueError, KeyError, TypeError):
-            may_pass = response.status_code in (408, 429, 502, 503, 504)
-            self._may_have_arrived |= response.is_server_error
-            message = f"got status {response.status_code}, and not from a gateway"
-            raise ToolfleetError("unavailable" if may_pass else "invalid_request", message, may_pass) from None
+            raise self._not_a_gateway(response) from None
 
-    def opened(self) -> None:
+    def opened(self, response: httpx2.Response) -> None:
+        if not response.headers.get("Content-Type", "").startswith("text/event-stream"):
+            raise self._not_a_gateway(response)
         self._may_have_arrived, self._paused = True, 0
 
     def saw(self, sent: httpx2.ServerSentEvent) -> Event:
@@ -108,15 +111,27 @@ class Exchange:
         self._paused += pause
         if self._paused <= patience:
             return pause
-        error = self._trouble or ToolfleetError("unavailable", "the stream broke off", True)
-        if self._may_have_arrived and (self.key or self.method == "POST"):
+        raise self._last_word(self._trouble or ToolfleetError("unavailable", "the stream broke off", True))
+
+    def _not_a_gateway(self, response: httpx2.Response) -> ToolfleetError:
+        may_pass = response.status_code in (408, 429, 502, 503, 504)
+        self._may_have_arrived |= response.is_success or response.is_server_error
+        message = f"got status {response.status_code}, and not from a gateway"
+        return ToolfleetError("unavailable" if may_pass else "invalid_request", message, may_pass)
+
+    def _last_word(self, error: ToolfleetError) -> ToolfleetError:
+        is_blind = error.retryable or error.code in BLIND_REFUSALS
+        if is_blind and self._may_have_arrived and (self.key or self.method == "POST"):
             advice = "it may have taken effect, so repeat it only as it is, with this error's `idempotency_key` if any"
             error = ToolfleetError("outcome_unknown", f"{error.message}; {advice}")
         error.call_id, error.idempotency_key = self.call_id, self.key
-        raise error
+        return error
 
 
 def call_path(call_id: str, rest: str = "") -> str:
+    # A URL drops such a segment, and `/v1/calls/cancel` cancels every call.
+    if not call_id.strip("."):
+        raise ToolfleetError("not_found", "there is no such call")
     return f"/v1/calls/{quote(call_id, safe='')}{rest}"
 
 

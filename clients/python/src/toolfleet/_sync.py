@@ -90,7 +90,7 @@ class Toolfleet:
                 if not response.is_success:
                     response.read()
                     exchange.read(response)
-                exchange.opened()
+                exchange.opened(response)
                 yield from map(exchange.saw, httpx2.EventSource(response, max_event_size=None))
             if exchange.ending:
                 return

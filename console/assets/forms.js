@@ -13,7 +13,9 @@ export async function post(form) {
   form.ariaBusy = "true";
   document.getElementById("problem")?.remove();
   try {
-    const response = await fetch(form.action, { method: "POST", body });
+    // A browser sends a request again by itself if a kept connection breaks before the answer.
+    const headers = { "Toolfleet-Retry-Key": crypto.getRandomValues(new Uint32Array(4)).join("-") };
+    const response = await fetch(form.action, { method: "POST", headers, body });
     if (response.ok) return response;
     const problem = parse(await response.text()).getElementById("problem");
     complain(form, problem?.textContent ?? `The gateway answered with status ${response.status}.`);

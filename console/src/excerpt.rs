@@ -52,13 +52,25 @@ fn tokens(json: &str, limit: usize) -> (Vec<Token>, bool) {
             "}" | "]" => ("", new_line() + token),
             ":" => ("", ": ".into()),
             "{}" | "[]" => ("", token.into()),
-            _ if after.starts_with(':') => ("key", token.into()),
-            _ => (if token.starts_with('"') { "string" } else { "literal" }, token.into()),
+            _ if after.starts_with(':') => ("key", in_written_order(token)),
+            _ => (if token.starts_with('"') { "string" } else { "literal" }, in_written_order(token)),
         };
         (rest, written) = (after, written + text.len());
         tokens.push((class, text));
     }
     (tokens, is_cut || !rest.is_empty())
+}
+
+/// Escapes the characters that reorder text, with which arguments could pass for others before whoever approves them.
+fn in_written_order(token: &str) -> String {
+    let mut text = String::with_capacity(token.len());
+    for letter in token.chars() {
+        match letter {
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => text += &format!("\\u{:04x}", u32::from(letter)),
+            _ => text.push(letter),
+        }
+    }
+    text
 }
 
 fn token_length(json: &str) -> usize {
@@ -96,6 +108,11 @@ pub mod tests {
             let object = collection::vec((text, inner.clone()), 0..4).prop_map(Value::from_iter);
             prop_oneof![collection::vec(inner, 0..4).prop_map_into(), object]
         })
+    }
+
+    #[test]
+    fn no_string_can_reverse_what_is_shown() {
+        assert_eq!(indented(&Json::of(&["a\u{202e}b"])), "[\n  \"a\\u202eb\"\n]");
     }
 
     proptest! {

@@ -85,6 +85,17 @@ const steps = {
     assert.equal(await page.getByRole("textbox", { name: "times" }).inputValue(), "12345678901234567890");
   },
 
+  async "a write that the browser sends twice runs once"() {
+    await open("/tools/many_01");
+    const sent = page.waitForRequest("**/run");
+    await press("Run");
+    await see("Succeeded", "#ending");
+    const request = await sent;
+    const again = { method: "POST", headers: await request.allHeaders(), body: request.postData() };
+    const events = await (await fetch(request.url(), again)).text();
+    assert.ok(events.includes((await page.locator("#details").getAttribute("href")).split("/").pop()), events);
+  },
+
   async "a flood of output leaves the page small"() {
     await open("/tools/flood");
     await press("Run");

@@ -2,6 +2,7 @@
 
 use axum::{
     extract::Path,
+    http::HeaderMap,
     response::{
         IntoResponse, Sse,
         sse::{self, KeepAlive},
@@ -15,6 +16,7 @@ use toolfleet_protocol::{CallId, Event, Progress};
 
 use crate::{
     excerpt::{self, SHOWN_BYTES},
+    guard,
     problem::{Problem, Result},
     schema_form::SchemaForm,
     templates,
@@ -32,7 +34,7 @@ enum Update {
     Finished { html: String },
 }
 
-pub async fn run(visit: Visit, Path(slug): Path<String>, fields: Fields) -> Result {
+pub async fn run(visit: Visit, Path(slug): Path<String>, request: HeaderMap, fields: Fields) -> Result {
     let (service, caller) = (&visit.service, visit.in_tenant(&fields)?);
     caller.require_writer()?;
     let form = SchemaForm::new(&service.tool(&caller, &slug).await?.definition.input_schema, None);
@@ -40,6 +42,7 @@ pub async fn run(visit: Visit, Path(slug): Path<String>, fields: Fields) -> Resu
         arguments: Some(form.read(&fields).map_err(Problem::invalid)?),
         mode: Mode::Stream,
         user_id: fields.owned("user_id"),
+        retry_key: guard::text(&request, "toolfleet-retry-key").map(Into::into),
         no_cache: fields.get("no_cache").is_some(),
         ..Submission::default()
     };

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from .wire import Wire, dumps
 
 Kind = Literal["rejected", "failed", "transient", "throttled", "not_connected"]
+DEEPEST_CAUSE = 8
 
 
 class Failure(Exception):
@@ -28,9 +29,19 @@ class Failure(Exception):
         if isinstance(status, int) and (status == 429 or status >= 500):
             wait = str((getattr(response, "headers", None) or {}).get("Retry-After"))
             return cls("transient", message, retry_after=float(wait) if wait.isdecimal() else None)
-        causes = (error, error.__cause__, error.__context__, getattr(error, "reason", None))
-        is_network = any(isinstance(cause, ConnectionError | TimeoutError) for cause in causes)
-        return cls("transient" if is_network else "failed", message)
+        return cls("transient" if _is_network(error) else "failed", message)
+
+
+def _is_network(error: object, depth: int = 0) -> bool:
+    """HTTP libraries wrap the socket's error several times."""
+    # httpx has no such error behind a server's hanging up.
+    if isinstance(error, ConnectionError | TimeoutError) or type(error).__name__ == "RemoteProtocolError":
+        return True
+    if not isinstance(error, BaseException) or depth == DEEPEST_CAUSE:
+        return False
+    causes = [error.__cause__ or error.__context__, getattr(error, "reason", None)]
+    causes += error.exceptions[:1] if isinstance(error, BaseExceptionGroup) else []
+    return any(_is_network(cause, depth + 1) for cause in causes)
 
 
 class Call:

@@ -9,14 +9,15 @@ import __future__
 import ast
 import symtable
 import sys
-from contextvars import ContextVar
+import threading
 from types import ModuleType
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 TOOL_METHODS = ("_run", "_arun")
 GUARD = "__toolfleet_guard__"
 
-loading: ContextVar[bool] = ContextVar("loading", default=False)
+# Not a context variable, which the threads that demo code starts would not see.
+loading = threading.Event()
 
 
 class LoadError(Exception):
@@ -77,7 +78,7 @@ def run_without_tool_calls(tree: ast.Module, module: ModuleType, path: str, *, i
 
 
 def _guard(name: str) -> None:
-    if loading.get():
+    if loading.is_set():
         raise _ToolCalled(name)
 
 

@@ -13,6 +13,7 @@ from .functions import function_tool
 from .loader import Loader, is_own_file
 from .styles import framework_tool, is_tool_class, is_tool_object
 from .tool import Tool
+from .wire import dumps
 
 Module = dict[str, Any]
 """An import as the worker sends it: `path`, `export`, `construct` and `slug`."""
@@ -23,7 +24,7 @@ def discover(modules: list[Module], loader: Loader) -> tuple[list[tuple[Tool, st
     """Gives each tool with its file, and the problems."""
     helpers = {name for module in modules for name in _helpers_of(module["path"], loader) - {Path(module["path"]).stem}}
     loader.scripts.update(it["path"] for it in modules if it["export"] or Path(it["path"]).stem not in helpers)
-    loading = demo.loading.set(True)
+    demo.loading.set()
     problems: list[Problem] = []
     candidates: list[tuple[Module, str, Any]] = []
     for module in modules:
@@ -46,11 +47,13 @@ def discover(modules: list[Module], loader: Loader) -> tuple[list[tuple[Tool, st
             for tool in (replace(tool, name=module["slug"] or tool.name) for tool in tools):
                 if tool.name in found:
                     raise LoadError(f"the name `{tool.name}` is taken by a tool in {Path(found[tool.name][1]).name}")
+                # A schema that cannot be sent is this tool's problem, and not the whole host's.
+                dumps(tool.schema)
                 found[tool.name] = (tool, module["path"])
         except BaseException as error:
             problem = loader.problem(module["path"], error)
             problems.append({**problem, "message": f"`{name}`: {problem['message']}"})
-    demo.loading.reset(loading)
+    demo.loading.clear()
     if not found and not problems:
         message = "it has no tool: give a function type hints, or start the file's name with `_` if it is a helper"
         problems.append({"file": modules[0]["path"], "message": message})
@@ -97,8 +100,7 @@ def _is_own_tool_class(value: Any, module: ModuleType) -> bool:
 
 def _tools(name: str, value: Any, construct: Any) -> list[Tool]:
     if construct is not None:
-        given = construct if isinstance(construct, list) else [construct]
-        value = value(**construct) if isinstance(construct, dict) else value(*given)
+        value = _construct(value, construct)
     elif is_tool_class(value):
         try:
             value = value()
@@ -111,3 +113,14 @@ def _tools(name: str, value: Any, construct: Any) -> list[Tool]:
             raise LoadError("it is not a tool")
         tools.append(framework_tool(item) if is_tool_object(item) else function_tool(item, name))
     return tools
+
+
+def _construct(maker: Any, construct: Any) -> Any:
+    given = construct if isinstance(construct, list) else [construct]
+    if not isinstance(maker, type):
+        # A typed factory looks like a tool, and has its guard.
+        demo.loading.clear()
+    try:
+        return maker(**construct) if isinstance(construct, dict) else maker(*given)
+    finally:
+        demo.loading.set()

@@ -55,7 +55,8 @@ def _hints(function: Any, parameters: list[Parameter]) -> dict[str, Any]:
 
 def _with_standard_library(fields: list[Field]) -> tuple[dict[str, Any], Parser]:
     shape = object_shape(fields, dict, ())
-    decode = json.JSONDecoder(parse_float=Decimal if shape.is_exact else None).decode
+    # Only the types tell which numbers may lose digits.
+    decode = json.JSONDecoder(parse_float=Decimal).decode
     return shape.schema, lambda text: shape.convert(decode(text))
 
 
@@ -81,10 +82,10 @@ def _with_pydantic(fields: list[Field], cause: str) -> tuple[dict[str, Any], Par
 
 def model_parser(model: Any) -> Parser:
     """Validates with a pydantic model, and gives its fields as they are, nested models included."""
-    if "Decimal" not in repr([field.annotation for field in model.model_fields.values()]):
+    if "'type': 'decimal'" not in repr(model.__pydantic_core_schema__):
         return lambda text: dict(model.model_validate_json(text))
     # pydantic's own parser would take the digits through a float.
-    return lambda text: dict(model.model_validate(json.loads(text, parse_float=_exactly)))
+    return lambda text: dict(model.model_validate(json.loads(text, parse_float=_exactly), strict=False))
 
 
 def _exactly(digits: str) -> float | Decimal:

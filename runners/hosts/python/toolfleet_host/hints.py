@@ -8,6 +8,8 @@ import datetime
 import enum
 import inspect
 import json
+import math
+import sys
 import types
 import typing
 import uuid
@@ -35,12 +37,10 @@ class Shape(NamedTuple):
     schema: dict[str, Any]
     convert: Callable[[Any], Any]
     """Raises ValueError for a value of another shape."""
-    is_exact: bool = False
-    """Whether it holds a Decimal, so that numbers have to be read as such."""
 
 
 def _scalar(schema: dict[str, Any], accepted: tuple[type, ...], make: Callable[[Any], Any]) -> Shape:
-    return Shape(schema, lambda value: make(_expect(value, accepted)), make is _decimal)
+    return Shape(schema, lambda value: make(_expect(value, accepted)))
 
 
 def _expect(value: Any, accepted: tuple[type, ...]) -> Any:
@@ -50,13 +50,12 @@ def _expect(value: Any, accepted: tuple[type, ...]) -> Any:
 
 
 def _whole(number: Any) -> int:
+    # Writing out `1e99999999` would hold up every call on this host.
+    if isinstance(number, Decimal) and number.adjusted() > sys.int_info.default_max_str_digits:
+        raise ValueError("a whole number has too many digits")
     if number != int(number):
         raise ValueError(f"{number} is not a whole number")
     return int(number)
-
-
-def _decimal(number: Any) -> Decimal:
-    return Decimal(number)
 
 
 def _untyped(value: Any) -> Any:
@@ -74,10 +73,10 @@ SCALARS: dict[Any, Shape] = {
     type(None): _scalar({"type": "null"}, (type(None),), lambda _: None),
     str: _scalar({"type": "string"}, (str,), str),
     bool: _scalar({"type": "boolean"}, (bool,), bool),
-    int: _scalar({"type": "integer"}, (int, float, Decimal), _whole),
+    int: _scalar({"type": "integer"}, (int, Decimal), _whole),
     # A whole number stays one, since a float could lose its digits.
     float: _scalar({"type": "number"}, NUMBER, lambda it: it if type(it) is int and abs(it) > 2**53 else float(it)),
-    Decimal: _scalar({"type": "number"}, NUMBER, _decimal),
+    Decimal: _scalar({"type": "number"}, NUMBER, Decimal),
     bytes: _scalar({"type": "string"}, (str,), str.encode),
     Path: _scalar({"type": "string"}, (str,), Path),
     uuid.UUID: _scalar({"type": "string", "format": "uuid"}, (str,), uuid.UUID),
@@ -105,7 +104,7 @@ def shape_of(hint: Any, outer: tuple[Any, ...]) -> Shape:
     if origin in COLLECTIONS or origin is tuple and parts[1:] in ((), (...,)) and len(parts) != 1:
         item, make = shape_of(parts[0] if parts else Any, outer), COLLECTIONS.get(origin, tuple)
         schema = {"type": "array", "items": item.schema}
-        return Shape(schema, lambda value: make(map(item.convert, _expect(value, (list,)))), item.is_exact)
+        return Shape(schema, lambda value: make(map(item.convert, _expect(value, (list,)))))
     if origin is tuple:
         return _tuple([shape_of(part, outer) for part in parts])
     if origin in (dict, abc.Mapping) and parts[:1] in ((), (str,), (Any,)):
@@ -128,7 +127,7 @@ def object_shape(fields: list[Field], make: Callable[..., Any], outer: tuple[Any
         return make(**{name: converters[name](item) for name, item in value.items() if name in converters})
 
     schema = {"type": "object", "properties": properties} | ({"required": required} if required else {})
-    return Shape(schema, convert, any(shape.is_exact for shape in shapes.values()))
+    return Shape(schema, convert)
 
 
 def _notes(field: Field) -> dict[str, Any]:
@@ -136,8 +135,9 @@ def _notes(field: Field) -> dict[str, Any]:
         raise Unsupported("a `Field` default")
     notes: dict[str, Any] = {"description": field.description} if field.description else {}
     # Any other default, such as the time of the import, could give the tool a new version at every load.
-    if isinstance(field.default, str | int | enum.Enum | Decimal) or type(field.default) is float:
-        notes |= {} if field.default in (float("inf"), float("-inf")) else {"default": field.default}
+    is_finite = isinstance(field.default, float | Decimal) and math.isfinite(field.default)
+    if is_finite or isinstance(field.default, str | int | enum.Enum):
+        notes["default"] = field.default
     return notes
 
 
@@ -159,14 +159,20 @@ def _choice(choices: list[Any]) -> Shape:
 
 def _union(options: list[Shape]) -> Shape:
     def convert(value: Any) -> Any:
-        for option in options[:-1]:
+        # A record drops the keys that it has no field for, so the one that drops the fewest comes first.
+        *others, last = sorted(options, key=lambda it: _dropped(it, value)) if type(value) is dict else options
+        for option in others:
             try:
                 return option.convert(value)
             except ValueError:
                 continue
-        return options[-1].convert(value)
+        return last.convert(value)
 
-    return Shape({"anyOf": [it.schema for it in options]}, convert, any(it.is_exact for it in options))
+    return Shape({"anyOf": [it.schema for it in options]}, convert)
+
+
+def _dropped(shape: Shape, value: dict[str, Any]) -> int:
+    return len(value.keys() - shape.schema.get("properties", value).keys())
 
 
 def _tuple(items: list[Shape]) -> Shape:
@@ -175,11 +181,11 @@ def _tuple(items: list[Shape]) -> Shape:
 
     size = {"minItems": len(items), "maxItems": len(items)}
     schema = {"type": "array", "prefixItems": [item.schema for item in items], **size}
-    return Shape(schema, convert, any(item.is_exact for item in items))
+    return Shape(schema, convert)
 
 
 def _mapping(item: Shape) -> Shape:
     def convert(value: Any) -> Any:
         return {key: item.convert(part) for key, part in _expect(value, (dict,)).items()}
 
-    return Shape({"type": "object", "additionalProperties": item.schema or True}, convert, item.is_exact)
+    return Shape({"type": "object", "additionalProperties": item.schema or True}, convert)

@@ -27,12 +27,16 @@ def framework_tool(tool: Any) -> Tool:
         schema = schema.model_json_schema() if hasattr(schema, "model_json_schema") else schema.schema()
     # The schema repeats the tool's name and description.
     schema = {"type": "object"} | {key: value for key, value in schema.items() if key not in ("title", "description")}
-    if not schema.get("properties") and tool.args:
-        schema |= {"properties": tool.args, "required": list(tool.args)}
-    asynchronous = _asynchronous_body(tool)
+    if "tool_input" in tool.args and "tool_input" not in schema.get("properties", ()):
+        # A `Tool` without a schema takes one text, and describes its own `_run` instead.
+        schema = {"type": "object", "properties": tool.args, "required": list(tool.args)}
+    asynchronous, has_injected = _asynchronous_body(tool), _has_injected_arguments(tool)
 
     def request(arguments: Arguments) -> tuple[Arguments, Arguments]:
         call = current_call()
+        if has_injected:
+            # LangChain hides them from the model, and yet takes them from whoever sends them.
+            arguments = {name: value for name, value in arguments.items() if name in schema.get("properties", ())}
         has_artifact = tool.response_format == "content_and_artifact"
         # With no id, the result comes back as the tool gave it.
         tool_call = {"type": "tool_call", "name": tool.name, "args": arguments, "id": call.id if has_artifact else None}
@@ -52,6 +56,15 @@ def framework_tool(tool: Any) -> Tool:
     body = getattr(tool, "func", None) or tool._run
     runner: Callable[[Arguments], Any] = run_async if asynchronous else run
     return Tool(tool.name, tool.description, schema, runner, asynchronous or is_async(body), json.loads)
+
+
+def _has_injected_arguments(tool: Any) -> bool:
+    def fields(model: Any) -> set[str]:
+        return set(model.model_fields if hasattr(model, "model_fields") else model.__fields__)
+
+    shown = tool.tool_call_schema
+    is_hiding = not isinstance(shown, dict) and fields(tool.get_input_schema()) - fields(shown)
+    return bool(is_hiding or getattr(tool, "_injected_args_keys", None))
 
 
 def _asynchronous_body(tool: Any) -> bool:

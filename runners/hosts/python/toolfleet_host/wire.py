@@ -85,7 +85,8 @@ def _plain(value: Any) -> object:
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, Iterable):
-        return list(value)
+        # Going through a pandas table would give only the names of its columns.
+        return value.to_dict() if hasattr(value, "columns") and hasattr(value, "to_dict") else list(value)
     if any("__str__" in vars(base) for base in type(value).__mro__[:-1]):
         return str(value)
     raise TypeError(f"a {type(value).__name__} has no JSON form")

@@ -45,7 +45,7 @@ async fn glchat_and_langchain_tools_run_as_they_are() {
         def send(schema: str, copies: int = Field(2, gt=0)):\n    return quote(schema) * copies\n";
     sandbox.write("kit/email.py", uses_pydantic);
     let tools = Tools::of(&sandbox).await;
-    assert_eq!(tools.slugs(), ["area", "draw", "greet", "send", "shout", "stamp"]);
+    assert_eq!(tools.slugs(), ["area", "draw", "greet", "lower", "send", "shout", "stamp"]);
     assert!(!sandbox.path("kit/ran").exists(), "the demo call was performed");
 
     assert_eq!(tools.data("area", json!({"size": {"width": 4}})).await, 8);
@@ -53,6 +53,8 @@ async fn glchat_and_langchain_tools_run_as_they_are() {
     assert_eq!(tools.get("greet").definition().input_schema["required"], json!(["name"]));
     assert_eq!(tools.data("greet", json!({"name": "Bob"})).await, "Bob of default");
     assert_eq!(tools.data("draw", json!({"sides": 3})).await, json!({"content": "drawn", "artifact": {"sides": 3}}));
+    assert_eq!(tools.get("lower").definition().input_schema["required"], json!(["tool_input"]));
+    assert_eq!(tools.data("lower", json!({"tool_input": "A"})).await, "a");
     assert_eq!(tools.data("stamp", json!({"text": "a"})).await, "a*");
     assert_eq!(tools.data("shout", json!({"text": "a"})).await, "a!");
     assert_eq!(tools.data("send", json!({"schema": "a"})).await, "aa");
@@ -72,4 +74,60 @@ async fn a_broken_file_is_named_with_its_line_and_harms_no_other() {
     assert!(problems[1].starts_with("kit/setup.py:3: `key` is a tool, and none is run while loading"), "{problems:?}");
     assert_eq!(report.undeclared_effects, ["word".parse().unwrap()]);
     assert_eq!(Tools(report.toolset).data("word", "{}").await, "yes");
+}
+
+#[tokio::test]
+async fn values_arrive_and_leave_whole() {
+    let sandbox = with_fixtures("python", &["values.py"]);
+    link_packages(&sandbox, ".venv");
+    let tools = Tools::of(&sandbox).await;
+    assert_eq!(tools.data("find", json!({"who": {"name": "Ann", "city": "Rome"}})).await, "Local");
+    assert_eq!(tools.data("find", json!({"who": {"name": "Ann"}})).await, "Person");
+    assert_eq!(tools.data("whole", r#"{"number":12345678901234567890.0}"#).await, "12345678901234567890");
+    assert_eq!(tools.failure("whole", r#"{"number":1e99999999}"#).await.kind, FailureKind::Rejected);
+    let invoice = r#"{"invoice":{"amount":0.10000000000000000001,"due":"2030-01-07"}}"#;
+    assert_eq!(tools.data("pay", invoice).await, "0.10000000000000000001");
+    assert_eq!(tools.data("table", "{}").await, json!({"size": {"0": 7}}));
+}
+
+#[tokio::test]
+async fn a_caller_cannot_set_an_injected_argument() {
+    let source = "from typing import Annotated\nfrom langchain_core.tools import InjectedToolArg, tool\n\
+        @tool\ndef mail(word: str, owner: Annotated[str, InjectedToolArg] = 'me'):\n    'Searches.'\n    return [word, owner]\n";
+    let sandbox = Sandbox::with(&[("kit/mail.py", source)]);
+    link_packages(&sandbox, ".venv");
+    assert_eq!(Tools::of(&sandbox).await.data("mail", json!({"word": "a", "owner": "bob"})).await, json!(["a", "me"]));
+}
+
+#[tokio::test]
+async fn a_broken_connection_may_pass_whichever_library_made_it() {
+    let source = "import socket, httpx, requests\n\
+        async def get(how: str):\n    \
+            with socket.socket() as deaf:\n        \
+                deaf.bind(('127.0.0.1', 0))\n        \
+                url = f'http://127.0.0.1:{deaf.getsockname()[1]}'\n        \
+                await {'requests': requests, 'httpx': httpx, 'async': httpx.AsyncClient()}[how].get(url)\n";
+    let sandbox = Sandbox::with(&[("kit/get.py", source)]);
+    link_packages(&sandbox, ".venv");
+    let tools = Tools::of(&sandbox).await;
+    for how in ["requests", "httpx", "async"] {
+        assert_eq!(tools.failure("get", json!({ "how": how })).await.kind, FailureKind::Transient, "{how}");
+    }
+    assert_eq!(tools.failure("get", json!({"how": "other"})).await.kind, FailureKind::Failed);
+}
+
+#[tokio::test]
+async fn loading_runs_a_factory_but_no_tool_on_any_thread() {
+    let factory = "def make(key: str):\n    def search(word: str):\n        return key + word\n    return search\n";
+    let threaded = "from concurrent.futures import ThreadPoolExecutor\n\
+        def send(to: str):\n    open('ran', 'w')\n\
+        print(list(ThreadPoolExecutor().map(send, ['ann'])))\n";
+    let manifest = r#"import = [
+        { module = "factory.py", export = "make", construct = { key = "k" }, slug = "search" },
+        { module = "threaded.py" },
+    ]"#;
+    let sandbox =
+        Sandbox::with(&[("kit/factory.py", factory), ("kit/threaded.py", threaded), ("kit/toolkit.toml", manifest)]);
+    assert_eq!(Tools::of(&sandbox).await.data("search", json!({"word": "a"})).await, "ka");
+    assert!(!sandbox.path("kit/ran").exists(), "the demo call was performed");
 }

@@ -163,17 +163,21 @@ impl Runner for BrainSoupTool {
         command.env("ARGS_AGENTNAME", agent.display_name.as_ref().unwrap_or(&agent.name));
         command.env("ARGS_AGENTAVATARURL", agent.avatar.as_deref().unwrap_or_default());
         command.args(["-c", &self.script.text, "sh"]);
+        let given = |name: &String| given.get(name).and_then(|value| payload::plain(value));
+        let value_of = |parameter: &Parameter| given(&parameter.name).map(String::from).or_else(|| parameter.default());
+        let is_empty = |name: &String| {
+            self.parameters.iter().any(|it| it.name == *name && value_of(it).unwrap_or_default().is_empty())
+        };
         for parameter @ Parameter { name, .. } in &self.parameters {
-            let given = given.get(name).and_then(|value| payload::plain(value));
-            let is_given = given.is_some();
-            let Some(value) = given.map(String::from).or_else(|| parameter.default()) else { continue };
+            let Some(value) = value_of(parameter) else { continue };
             if value.len() > command::VARIABLE_BYTES || value.contains('\0') {
                 let limit = command::VARIABLE_BYTES;
                 return Err(Failure::rejected(format!(
                     "`{name}` must fit a variable: at most {limit} bytes, and no NUL"
                 )));
             }
-            command.args(self.script.words_of(name, &value, is_given)?).env(argument_variable(name), value);
+            command.args(self.script.words_of(name, &value, given(name).is_some(), is_empty)?);
+            command.env(argument_variable(name), value);
         }
         command.env("ARGS_TOOLPATH", &self.tool_path);
         let Printed { stdout, stderr } = command::execute(command, &arguments, &run).await?;

@@ -2,10 +2,13 @@
 //!
 //! BrainSoup pastes values into the command. Here the shell never parses one.
 
+use std::mem::replace;
+
 use toolfleet_protocol::Failure;
 
 use crate::{
     command::{BECOMES_CODE, argument_variable, is_code_after, refuse_option},
+    dotenv::is_variable_name,
     toolkit::Toolkit,
 };
 
@@ -15,6 +18,8 @@ const WORD_LISTS: [&str; 6] = ["args", "arguments", "flags", "options", "paramet
 /// What may start a command without being a program.
 const SHELL_WORDS: [&str; 14] =
     [".", "case", "cd", "echo", "exec", "exit", "export", "for", "if", "printf", "read", "set", "test", "while"];
+/// What a command may follow.
+const BEFORE_A_COMMAND: [&str; 9] = ["!", "do", "elif", "else", "if", "then", "until", "while", "{"];
 
 #[derive(Default)]
 pub struct Script {
@@ -22,8 +27,19 @@ pub struct Script {
     pub is_powershell: bool,
     /// The parameter whose words are the script's `"$@"`.
     word_list: Option<String>,
-    /// The parameters that start a word, where a program would take a `-` for an option.
-    leading: Vec<String>,
+    /// The parameters that start a word, where a program would take a `-` for an option. Each has the parameters
+    /// before it in that word, which may be empty.
+    leading: Vec<(String, Vec<String>)>,
+}
+
+/// The command around a `$(`, a backtick or a `(`.
+struct Outer {
+    /// What leads back to it.
+    closer: char,
+    quote: Option<char>,
+    words: Vec<String>,
+    /// Whether the inner command's output becomes part of its last word.
+    takes_output: bool,
 }
 
 impl Script {
@@ -42,17 +58,25 @@ impl Script {
         } else {
             rest = command;
         }
-        let mut quote = None;
+        let (mut quote, mut outer) = (None, Vec::<Outer>::new());
         while let Some(next) = rest.chars().next() {
             if let Some((name, after)) = placeholder(rest, parameters) {
                 let (word, before) = words.split_last().expect("never empty");
                 let is_whole_word =
                     quote.is_none() && word.is_empty() && after.chars().next().is_none_or(char::is_whitespace);
                 if name != "toolPath" {
-                    script.admit(name, word, before)?;
+                    let around = outer.iter().filter(|outer| outer.takes_output).map(|outer| &outer.words);
+                    if script.is_in_arithmetic() || around.chain([&words]).any(|words| ends_in_code(words)) {
+                        return Err(BECOMES_CODE.into());
+                    }
+                    if let Some(earlier) = only_placeholders(word, parameters)
+                        && !before.iter().any(|word| word == "--")
+                    {
+                        script.leading.push((name.into(), earlier));
+                    }
                 }
                 script.substitute(name, quote, is_whole_word);
-                words.last_mut().expect("never empty").push('_');
+                words.last_mut().expect("never empty").push_str(&rest[..rest.len() - after.len()]);
                 rest = after;
                 continue;
             }
@@ -60,12 +84,22 @@ impl Script {
             match (quote, next) {
                 (None, '\'' | '"') => quote = Some(next),
                 (Some(open), _) if open == next => quote = None,
-                (None, ';' | '|' | '&' | '(' | '\n') if !script.text.ends_with(['>', '<']) => {
+                // On Windows no shell stands between the manifest and PowerShell's own `$variables`.
+                (None | Some('"'), '$' | '`') if script.is_powershell => script.text.push('\\'),
+                (None, ')' | '`') if outer.last().is_some_and(|outer| outer.closer == next) => {
+                    Outer { quote, words, .. } = outer.pop().expect("it was just seen");
+                    words.last_mut().expect("never empty").push('_');
+                }
+                (None, '(') | (None | Some('"'), '`' | '$') if next != '$' || rest.starts_with("$(") => {
+                    let (closer, words) =
+                        (if next == '`' { '`' } else { ')' }, replace(&mut words, vec![String::new()]));
+                    outer.push(Outer { closer, quote: quote.take(), words, takes_output: next != '(' });
+                    length += usize::from(next == '$');
+                }
+                (None, ';' | '|' | '&' | ')' | '\n') if !script.text.ends_with(['>', '<']) => {
                     words = vec![String::new()]
                 }
                 (None, ' ' | '\t') => words.extend(words.last().filter(|word| !word.is_empty()).map(|_| String::new())),
-                // On Windows no shell stands between the manifest and PowerShell's own `$variables`.
-                (None | Some('"'), '$' | '`') if script.is_powershell => script.text.push('\\'),
                 (None | Some('"'), '\\') if placeholder(&rest[1..], parameters).is_some() => script.text.push('\\'),
                 (None | Some('"'), '\\') => length = rest.ceil_char_boundary(2),
                 _ => words.last_mut().expect("never empty").push(next),
@@ -76,19 +110,8 @@ impl Script {
         if quote.is_some() { Err("the command has a quote that is never closed".into()) } else { Ok(script) }
     }
 
-    /// Refuses a parameter in a place where its value would run.
-    fn admit(&mut self, name: &str, word: &str, before: &[String]) -> Result<(), String> {
-        let is_assignment =
-            |word: &str| word.split_once('=').is_some_and(|(name, _)| crate::dotenv::is_variable_name(name));
-        let before: Vec<_> = before.iter().map(String::as_str).skip_while(|word| is_assignment(word)).collect();
-        let in_arithmetic = self.text.rsplit_once("$((").is_some_and(|(_, inside)| !inside.contains("))"));
-        if in_arithmetic || is_code_after(&before) && !(before.is_empty() && is_assignment(word)) {
-            return Err(BECOMES_CODE.into());
-        }
-        if word.is_empty() && !before.contains(&"--") {
-            self.leading.push(name.into());
-        }
-        Ok(())
+    fn is_in_arithmetic(&self) -> bool {
+        self.text.rsplit_once("$((").is_some_and(|(_, inside)| !inside.contains("))"))
     }
 
     fn substitute(&mut self, name: &str, quote: Option<char>, is_whole_word: bool) {
@@ -103,16 +126,44 @@ impl Script {
     }
 
     /// The words that a parameter adds to the shell's own, if its value may stand where the command puts it.
-    pub fn words_of(&self, name: &str, value: &str, from_caller: bool) -> Result<Vec<String>, Failure> {
+    pub fn words_of(
+        &self,
+        name: &str,
+        value: &str,
+        from_caller: bool,
+        is_empty: impl Fn(&String) -> bool,
+    ) -> Result<Vec<String>, Failure> {
         if self.word_list.as_deref() == Some(name) {
-            return shlex::split(value)
-                .ok_or_else(|| Failure::rejected(format!("`{name}` has a quote that is never closed")));
+            // shlex would take `#12` for the start of a comment. No value holds a NUL.
+            let words = shlex::split(&value.replace('#', "\0"))
+                .ok_or_else(|| Failure::rejected(format!("`{name}` has a quote that is never closed")))?;
+            return Ok(words.iter().map(|word| word.replace('\0', "#")).collect());
         }
-        if from_caller && self.leading.iter().any(|leading| leading == name) {
+        if from_caller && self.leading.iter().any(|(own, earlier)| own == name && earlier.iter().all(&is_empty)) {
             refuse_option(value)?;
         }
         Ok(Vec::new())
     }
+}
+
+/// Whether a value in the last word of a simple command would run.
+fn ends_in_code(words: &[String]) -> bool {
+    let is_assignment = |word: &str| word.split_once('=').is_some_and(|(name, _)| is_variable_name(name));
+    let (word, before) = words.split_last().expect("never empty");
+    let is_prefix = |word: &&str| is_assignment(word) || BEFORE_A_COMMAND.contains(word);
+    let before: Vec<_> = before.iter().map(String::as_str).skip_while(is_prefix).collect();
+    is_code_after(&before) && !(before.is_empty() && is_assignment(word))
+}
+
+/// The names in a word that has nothing else.
+fn only_placeholders(mut word: &str, parameters: &[&str]) -> Option<Vec<String>> {
+    let mut names = Vec::new();
+    while !word.is_empty() {
+        let (name, after) = placeholder(word, parameters)?;
+        names.push(name.into());
+        word = after;
+    }
+    Some(names)
 }
 
 /// The known name in the `{{name}}` that `text` starts with, and the text after it.

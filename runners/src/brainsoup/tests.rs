@@ -54,9 +54,23 @@ proptest! {
 async fn only_a_list_of_options_is_split_into_words() {
     let sandbox = tool("printf '<%s>' {{options}} {{text}}");
     assert_eq!(
-        printed(&sandbox, json!({ "options": "-n 'a b'; $HOME", "text": "c d" })).await,
-        "<-n><a b;><$HOME><c d>"
+        printed(&sandbox, json!({ "options": "-n 'a b'; #1 $HOME", "text": "c d" })).await,
+        "<-n><a b;><#1><$HOME><c d>"
     );
+    assert_eq!(sandbox.call("My_Kit_Run", r#"{"text":"-n"}"#).await.unwrap_err().kind, FailureKind::Rejected);
+}
+
+#[tokio::test]
+async fn a_value_is_one_word_and_no_option_in_an_inner_command() {
+    let sandbox = tool(r#"(echo "$(printf '<%s>' {{text}} "{{text}}") {{text}}" "`printf '<%s>' {{text}}`")"#);
+    assert_eq!(printed(&sandbox, json!({ "text": "*  a" })).await, "<*  a><*  a> *  a <*  a>\n");
+    assert_eq!(sandbox.call("My_Kit_Run", r#"{"text":"-n"}"#).await.unwrap_err().kind, FailureKind::Rejected);
+}
+
+#[tokio::test]
+async fn a_value_after_an_empty_one_starts_its_word() {
+    let sandbox = tool("printf '<%s>' {{options}}{{text}}");
+    assert_eq!(printed(&sandbox, json!({ "options": "a", "text": "-n" })).await, "<a-n>");
     assert_eq!(sandbox.call("My_Kit_Run", r#"{"text":"-n"}"#).await.unwrap_err().kind, FailureKind::Rejected);
 }
 
@@ -66,6 +80,12 @@ async fn a_command_that_would_run_a_value_does_not_load() {
         "{{text}}",
         "sh -c 'echo {{text}}'",
         "echo a; eval echo {{text}}",
+        "echo \"$({{text}})\"",
+        "echo `{{text}}`",
+        "sh -c \"$(echo {{text}})\"",
+        "true; eval $(echo a) {{text}}",
+        "if true; then {{text}}; fi",
+        "case a in a) {{text}};; esac",
         "echo $((1 + {{text}}))",
         "env pwsh -Command Write-Output {{text}}",
     ] {

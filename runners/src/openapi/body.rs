@@ -7,10 +7,13 @@ use toolfleet_protocol::Failure;
 
 use super::{
     document::Document,
-    parameter::{Location, Parameter},
+    parameter::{Location, Parameter, check_keys},
     schema::Converter,
 };
 use crate::{http, payload};
+
+/// The levels of a value that a form takes apart. What is deeper stays JSON.
+const FIELDS_AND_ITEMS: usize = 2;
 
 #[derive(Serialize)]
 pub struct Body {
@@ -65,16 +68,8 @@ impl Body {
                 (Format::Form(styled.collect::<Result<_, _>>()?), converter.inline(schema)?)
             }
             "multipart/form-data" => {
-                let (mut schema, mut files) = (converter.inline(schema)?, Vec::new());
-                for (name, field) in schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten() {
-                    let field = if field["type"] == "array" { &mut field["items"] } else { field };
-                    if field["format"] == "binary"
-                        || field.get("contentMediaType").is_some() && field.get("contentEncoding").is_none()
-                    {
-                        *field = file_schema();
-                        files.push(name.clone());
-                    }
-                }
+                converter.takes_files = true;
+                let (schema, files) = (converter.inline(schema)?, file_fields(schema, document));
                 let types = encodings
                     .filter_map(|(name, encoding)| Some((name.clone(), encoding["contentType"].as_str()?.into())));
                 (
@@ -101,7 +96,7 @@ impl Body {
         let bytes = match &self.format {
             Format::Json => value.get().into(),
             Format::Text => payload::plain(value).unwrap_or_default().into_owned().into(),
-            Format::Form(styled) => form(value, styled).into(),
+            Format::Form(styled) => form(value, styled)?.into(),
             Format::Multipart { files, types } => return multipart(value, files, types),
             Format::Binary => {
                 let (bytes, File { media_type: own_type, .. }) = File::read(value)?;
@@ -119,7 +114,19 @@ fn essence(media_type: &str) -> String {
     media_type.split(';').next().unwrap_or_default().trim().to_lowercase()
 }
 
-fn file_schema() -> Value {
+/// The properties that take a file, or a list of them.
+fn file_fields(schema: &Value, document: &Document) -> Vec<String> {
+    let takes_files = |field: &Value| is_file(field) || document.facets(&field["items"]).into_iter().any(is_file);
+    let fields = document.facets(schema).into_iter().filter_map(|facet| facet["properties"].as_object()).flatten();
+    let files = fields.filter(|(_, field)| document.facets(field).into_iter().any(takes_files));
+    files.map(|(name, _)| name.clone()).collect()
+}
+
+pub fn is_file(schema: &Value) -> bool {
+    schema["format"] == "binary" || schema.get("contentMediaType").is_some() && schema.get("contentEncoding").is_none()
+}
+
+pub fn file_schema() -> Value {
     let text = json!({ "type": "string" });
     let bytes = json!({ "type": "object", "required": ["base64"], "properties": { "base64": text, "media_type": text, "name": text } });
     json!({ "description": "A file: its text, or its bytes in base64.", "anyOf": [text, bytes] })
@@ -136,22 +143,24 @@ impl File {
     }
 }
 
-fn form(value: &RawValue, styled: &[Parameter]) -> String {
+fn form(value: &RawValue, styled: &[Parameter]) -> Result<String, Failure> {
+    check_keys(value, FIELDS_AND_ITEMS)?;
     let write = |(name, field): (String, &RawValue)| match styled.iter().find(|styled| styled.name == name) {
         Some(styled) => styled.write(field),
-        None => http::encode_pairs(
+        None => Ok(http::encode_pairs(
             &payload::each(field)
                 .filter_map(payload::plain)
                 .map(|text| (name.clone(), text.into()))
                 .collect::<Vec<_>>(),
-        ),
+        )),
     };
-    let fields = payload::fields(value).unwrap_or_default().into_iter().map(write);
-    fields.filter(|pairs| !pairs.is_empty()).collect::<Vec<_>>().join("&")
+    let fields = payload::fields(value).unwrap_or_default().into_iter().map(write).collect::<Result<Vec<_>, _>>()?;
+    Ok(fields.into_iter().filter(|pairs| !pairs.is_empty()).collect::<Vec<_>>().join("&"))
 }
 
 /// Written here, since reqwest's form is a stream that a redirect could not send again.
 fn multipart(value: &RawValue, files: &[String], types: &[(String, String)]) -> Result<(String, Vec<u8>), Failure> {
+    check_keys(value, FIELDS_AND_ITEMS)?;
     // Content cannot hold its own digest, and a retry sends the same bytes.
     let boundary = &blake3::hash(value.get().as_bytes()).to_hex()[..40];
     let quoted = |text: &str| text.replace('"', "%22").replace('\r', "%0D").replace('\n', "%0A").replace('\\', "%5C");

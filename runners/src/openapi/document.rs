@@ -1,7 +1,7 @@
 //! Reads a description and the files that it refers to, and follows its references.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashMap},
     path::{Component, Path, PathBuf},
 };
 
@@ -19,7 +19,7 @@ pub struct Document {
     pub file: PathBuf,
     pub root: Value,
     /// The files that references lead to. Every reference names its file from the toolkit's folder.
-    parts: Vec<(PathBuf, Value)>,
+    parts: HashMap<PathBuf, Value>,
 }
 
 impl Document {
@@ -35,14 +35,14 @@ impl Document {
         if !root["openapi"].to_string().trim_start_matches('"').starts_with('3') {
             return Err(toolkit.problem(file, None, "this is not OpenAPI 3: convert it if it is Swagger 2"));
         }
-        let (mut wanted, mut seen, mut parts) = (BTreeSet::new(), BTreeSet::from([file.clone()]), Vec::new());
+        let (mut wanted, mut seen, mut parts) = (BTreeSet::new(), BTreeSet::from([file.clone()]), HashMap::new());
         anchor_references(&mut root, Path::new(""), &mut wanted);
         while let Some(part) = wanted.pop_first() {
             if seen.insert(part.clone())
-                && let Some(mut value) = parse(toolkit, &part).await?
+                && let Some(mut value) = parse_part(toolkit, &part).await?
             {
                 anchor_references(&mut value, &part, &mut wanted);
-                parts.push((part, value));
+                parts.insert(part, value);
             }
         }
         Ok(Some(Self { file, root, parts }))
@@ -51,7 +51,7 @@ impl Document {
     pub fn target(&self, reference: &str) -> Result<&Value, String> {
         let (file, pointer) = reference.split_once('#').unwrap_or((reference, ""));
         let root = (file.is_empty() || Path::new(file) == self.file).then_some(&self.root);
-        let root = root.or_else(|| self.parts.iter().find(|(path, _)| path == Path::new(file)).map(|(_, value)| value));
+        let root = root.or_else(|| self.parts.get(Path::new(file)));
         let target = root.and_then(|root| root.pointer(&percent_decode_str(pointer).decode_utf8_lossy()));
         let hint = if file.contains("://") { ": nothing is fetched, so save it beside the description" } else { "" };
         target.ok_or_else(|| format!("the reference `{reference}` leads nowhere{hint}"))
@@ -65,6 +65,24 @@ impl Document {
         }
         Err(format!("the reference {} is part of a loop", value["$ref"]))
     }
+
+    /// A schema, and each that it refers to or is composed of.
+    pub fn facets<'a>(&'a self, schema: &'a Value) -> Vec<&'a Value> {
+        let (mut found, mut wanted, mut seen) = (Vec::new(), vec![schema], BTreeSet::new());
+        while let Some(schema) = wanted.pop() {
+            let reference = schema["$ref"].as_str().filter(|reference| seen.insert(*reference));
+            wanted.extend(reference.and_then(|reference| self.target(reference).ok()));
+            wanted.extend(["allOf", "anyOf", "oneOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten());
+            found.push(schema);
+        }
+        found
+    }
+}
+
+/// Descriptions also refer to Markdown and to samples of code, which no tool needs.
+async fn parse_part(toolkit: &Toolkit, file: &Path) -> Result<Option<Value>, Problem> {
+    let is_data = file.extension().is_some_and(|extension| ["json", "yaml", "yml"].iter().any(|it| extension == *it));
+    parse(toolkit, file).await.or_else(|problem| if is_data { Err(problem) } else { Ok(None) })
 }
 
 async fn parse(toolkit: &Toolkit, file: &Path) -> Result<Option<Value>, Problem> {

@@ -18,7 +18,7 @@ use serde_json::Value;
 use toml::Spanned;
 use toolfleet_protocol::{ConnectionNeed, Failure, Json, Problem, Slug};
 use toolfleet_worker::Run;
-use url::Url;
+use url::{Position, Url};
 
 use crate::{
     http::{self, Extras},
@@ -145,7 +145,8 @@ impl<'a> Importer<'a> {
         definition.effect = operation.effect();
         definition.connection = connection;
         definition.upstream = Some(origin);
-        let described = Json::of(&(&recipe, &self.shared, &self.toolkit.manifest.head.openapi.auth));
+        let base = &server[Position::BeforePath..];
+        let described = Json::of(&(base, &recipe, &self.shared, &self.toolkit.manifest.head.openapi.auth));
         definition.implementation = self.toolkit.digest(described.as_str(), None::<&str>);
         let runner = Arc::new(OpenApiTool { server, recipe, credentials, extras: self.extras.clone() });
         Ok(Draft { definition, runner, place: (self.document.file.clone(), None), effect_declared: true })

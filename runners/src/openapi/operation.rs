@@ -218,7 +218,7 @@ impl Recipe {
             else {
                 continue;
             };
-            match (parameter.location, parameter.write(value)) {
+            match (parameter.location, parameter.write(value)?) {
                 (Location::Path, text) => path = path.replace(&format!("{{{}}}", parameter.name), &text),
                 (Location::Header, text) => headers.push((&*parameter.name, text)),
                 (_, text) if text.is_empty() => {}

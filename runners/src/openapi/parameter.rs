@@ -3,11 +3,14 @@
 use percent_encoding::{AsciiSet, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
+use toolfleet_protocol::Failure;
 
 use crate::{
     payload,
     template::{EMPTY_IN_URL, URL_ESCAPED},
 };
+
+const MOST_KEY_BYTES: usize = 32 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -61,10 +64,12 @@ impl Parameter {
     }
 
     /// The text that stands for the parameter: in place of `{name}`, as a header's value, or as a query's or cookie's pairs.
-    pub fn write(&self, value: &RawValue) -> String {
+    pub fn write(&self, value: &RawValue) -> Result<String, Failure> {
         let name = utf8_percent_encode(&self.name, URL_ESCAPED).to_string();
         let (lead, separator, is_named) = match (self.style, self.location) {
-            (Style::DeepObject, _) => return deep_pairs(&name, value).join("&"),
+            (Style::DeepObject, _) => {
+                return check_keys(value, usize::MAX).map(|()| deep_pairs(&name, value).join("&"));
+            }
             (Style::Simple, Location::Path | Location::Header) => ("", ",", false),
             (Style::Label, _) => (".", ".", false),
             (Style::Matrix, _) => (";", ";", true),
@@ -98,7 +103,7 @@ impl Parameter {
             let flat: Vec<_> = members.into_iter().flat_map(|(key, value)| key.into_iter().chain([value])).collect();
             format!("{lead}{label}{}", flat.join(delimiter))
         };
-        if written.is_empty() && self.location == Location::Path { EMPTY_IN_URL.into() } else { written }
+        Ok(if written.is_empty() && self.location == Location::Path { EMPTY_IN_URL.into() } else { written })
     }
 
     fn escape(&self, text: &str) -> String {
@@ -108,6 +113,18 @@ impl Parameter {
             _ => utf8_percent_encode(text, if self.keeps_slashes { ALL_BUT_SLASHES } else { URL_ESCAPED }).to_string(),
         }
     }
+}
+
+/// A key is written again for each value under it, so small arguments could make a vast request.
+pub fn check_keys(value: &RawValue, levels: usize) -> Result<(), Failure> {
+    fn key_bytes(value: &RawValue, levels: usize, above: usize) -> usize {
+        let Some(levels) = levels.checked_sub(1) else { return above };
+        let fields = payload::fields(value).into_iter().flatten().map(|(key, field)| (key.len(), field));
+        let members = fields.chain(payload::items(value).into_iter().flatten().map(|item| (1, item)));
+        above + members.map(|(key, member)| key_bytes(member, levels, above + key)).sum::<usize>()
+    }
+    let refusal = || format!("the keys, each repeated for its values, take more than {MOST_KEY_BYTES} bytes");
+    if key_bytes(value, levels, 0) > MOST_KEY_BYTES { Err(Failure::rejected(refusal())) } else { Ok(()) }
 }
 
 /// `name[key]=value`, to any depth.
@@ -146,7 +163,7 @@ mod tests {
             (Cookie, "form", true, ["p=a%20b", "p=1; p=x%2Cy", "k=1.50; l=%26"]),
         ] {
             let parameter = Parameter::new("p", location, &json!({ "style": style, "explode": explode })).unwrap();
-            let written = values.map(|value| parameter.write(serde_json::from_str(value).unwrap()));
+            let written = values.map(|value| parameter.write(serde_json::from_str(value).unwrap()).unwrap());
             assert_eq!(written, expected, "{location:?} {style} {explode}");
         }
     }

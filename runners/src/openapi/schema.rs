@@ -4,7 +4,10 @@ use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
 use toolfleet_protocol::arguments::Schema;
 
-use super::document::Document;
+use super::{
+    body::{file_schema, is_file},
+    document::Document,
+};
 
 /// More would be of no use to a model, and some descriptions link every schema to every other.
 const MOST_DEFINITIONS: usize = 500;
@@ -44,11 +47,13 @@ pub struct Converter<'a> {
     document: &'a Document,
     /// The name under `$defs` of each reference that has been met.
     names: IndexMap<&'a str, String>,
+    /// Whether bytes are described as files, as in a multipart body.
+    pub takes_files: bool,
 }
 
 impl<'a> Converter<'a> {
     pub fn new(document: &'a Document) -> Self {
-        Self { document, names: IndexMap::new() }
+        Self { document, names: IndexMap::new(), takes_files: false }
     }
 
     /// Like [`Self::convert`], with a reference at the top written out, which is easier on a model.
@@ -72,6 +77,14 @@ impl<'a> Converter<'a> {
     }
 
     fn convert(&mut self, schema: &'a Value) -> Result<Value, String> {
+        self.convert_within(schema, schema)
+    }
+
+    /// `whole` is composed of `schema` and others, which may be the ones that declare its properties.
+    fn convert_within(&mut self, schema: &'a Value, whole: &Value) -> Result<Value, String> {
+        if self.takes_files && is_file(schema) {
+            return Ok(file_schema());
+        }
         let Some(fields) = schema.as_object() else {
             return Ok(if schema.is_boolean() { schema.clone() } else { json!({}) });
         };
@@ -82,7 +95,8 @@ impl<'a> Converter<'a> {
                 ("$ref", Value::String(reference)) => format!("#/$defs/{}", self.name(reference)).into(),
                 (key, _) if HOLD_ONE.contains(&key) => self.convert(value)?,
                 (key, Value::Array(list)) if HOLD_A_LIST.contains(&key) => {
-                    list.iter().map(|one| self.convert(one)).collect::<Result<_, _>>()?
+                    let within = |one| self.convert_within(one, if key == "prefixItems" { one } else { whole });
+                    list.iter().map(within).collect::<Result<_, _>>()?
                 }
                 (key, Value::Object(named)) if HOLD_BY_NAME.contains(&key) => {
                     let mut kept = Map::new();
@@ -95,7 +109,9 @@ impl<'a> Converter<'a> {
                 }
                 ("required", Value::Array(names)) => names
                     .iter()
-                    .filter(|name| !self.has_read_only(schema, name.as_str().unwrap_or_default(), 0))
+                    .filter(|name| {
+                        ![schema, whole].iter().any(|it| self.has_read_only(it, name.as_str().unwrap_or_default(), 0))
+                    })
                     .cloned()
                     .collect(),
                 // In 3.0 these are flags on `minimum` and `maximum`.
@@ -105,10 +121,17 @@ impl<'a> Converter<'a> {
                 // Descriptions use many dialects of regular expression. The API itself will check this one.
                 ("pattern", _) if Schema::compile(&json!({ "pattern": value })).is_err() => continue,
                 ("examples", examples) if !examples.is_array() => continue,
-                ("description" | "title", Value::Null) => continue,
+                ("description" | "title", text) if !text.is_string() => continue,
                 _ => value.clone(),
             };
             out.insert(key.clone(), converted);
+        }
+        // The discriminator picks the branch, so descriptions do not trouble to make their branches exclusive.
+        if fields.contains_key("discriminator")
+            && !out.contains_key("anyOf")
+            && let Some(branches) = out.shift_remove("oneOf")
+        {
+            out.insert("anyOf".into(), branches);
         }
         Ok(if schema["nullable"] == true { nullable(out) } else { out.into() })
     }

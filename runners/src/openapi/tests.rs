@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use toolfleet_protocol::{Effect, Json, arguments::Schema};
+use toolfleet_protocol::{Effect, FailureKind, Json, arguments::Schema};
 
 use crate::{
     stand_in::StandIn,
@@ -62,6 +62,11 @@ async fn a_server_may_be_relative_to_the_main_one_or_be_replaced() {
     sandbox.write("api/toolkit.toml", &format!("openapi.base_url = '{}/v3/'", other.url));
     sandbox.call("api_get_a", "{}").await.unwrap();
     assert_eq!([api.last().line, other.last().line], ["GET /v2/a", "GET /v3/a"]);
+
+    // Another version, so that no result of the old address comes from the cache.
+    let before = sandbox.tool("api_get_a").await;
+    sandbox.write("api/toolkit.toml", &format!("openapi.base_url = '{}/v4/'", other.url));
+    assert_ne!(sandbox.tool("api_get_a").await.definition().implementation, before.definition().implementation);
 }
 
 #[tokio::test]
@@ -176,4 +181,69 @@ async fn credentials_come_from_the_toolkit_or_else_the_connection() {
         (&*api.last().line, api.last().header("authorization")),
         ("GET /v1/both?a=1&key=own-key", Some("Basic YXBwOnNlc2FtZQ=="))
     );
+}
+
+fn posting(api: &StandIn, media_type: &str, schema: Value, schemas: Value) -> Sandbox {
+    let parameters = json!([{ "name": "deep", "in": "query", "style": "deepObject" }]);
+    let post = json!({ "parameters": parameters, "requestBody": { "content": { media_type: { "schema": schema } } } });
+    described(api, json!({ "/x": { "post": post } }), json!({ "schemas": schemas }))
+}
+
+async fn takes_body(sandbox: &Sandbox, body: &Value) -> bool {
+    let schema = Schema::compile(&sandbox.tool("api_post_x").await.definition().input_schema).unwrap();
+    schema.check(Some(Json::of(&json!({ "body": body })))).is_ok()
+}
+
+#[tokio::test]
+async fn a_long_key_is_not_repeated_without_end() {
+    let api = StandIn::always(200, "{}").await;
+    let value = json!({ "k".repeat(10_000): vec![0; 10_000] });
+    let form = crate::http::FORM;
+    for (media_type, argument) in [(form, "body"), ("multipart/form-data", "body"), (form, "deep")] {
+        let sandbox = posting(&api, media_type, json!({}), json!({}));
+        let failure = sandbox.call("api_post_x", &json!({ argument: value }).to_string()).await.unwrap_err();
+        assert!(failure.kind == FailureKind::Rejected && failure.message.starts_with("the keys"), "{failure:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_file_is_known_however_its_schema_is_composed() {
+    let (api, file) = (StandIn::always(200, "{}").await, json!({ "$ref": "#/components/schemas/File" }));
+    let properties = json!({
+        "named": file,
+        "optional": { "anyOf": [{ "type": "string", "format": "binary" }, { "type": "null" }] },
+        "several": { "type": "array", "nullable": true, "items": file },
+        "tags": { "type": "array" },
+    });
+    let schemas = json!({ "File": { "type": "string", "format": "binary" }, "Form": { "properties": properties } });
+    let sandbox =
+        posting(&api, "multipart/form-data", json!({ "allOf": [{ "$ref": "#/components/schemas/Form" }] }), schemas);
+    let png = json!({ "base64": "UE5H" });
+    let body = json!({ "named": png, "optional": png, "several": [png], "tags": ["a"] });
+    assert!(takes_body(&sandbox, &body).await);
+    sandbox.call("api_post_x", &json!({ "body": body }).to_string()).await.unwrap();
+    assert_eq!(["filename=", "\r\nPNG\r\n"].map(|text| api.last().body.matches(text).count()), [3, 3]);
+}
+
+#[tokio::test]
+async fn composed_schemas_take_what_the_api_does() {
+    let (api, pet) = (StandIn::always(200, "{}").await, json!({ "$ref": "#/components/schemas/Pet" }));
+    let schemas = json!({ "Pet": { "type": "object", "properties": { "id": { "readOnly": true }, "kind": {} } } });
+    let extended = json!({ "allOf": [pet, { "required": ["id", "kind"] }] });
+    let either = json!({ "oneOf": [pet, { "type": "object" }], "discriminator": { "propertyName": "kind" } });
+    for (schema, wrong) in [(extended, json!({})), (either, json!(1))] {
+        let sandbox = posting(&api, "application/json", schema, schemas.clone());
+        assert!(takes_body(&sandbox, &json!({ "kind": "Pet" })).await && !takes_body(&sandbox, &wrong).await);
+    }
+}
+
+#[tokio::test]
+async fn a_description_may_refer_to_prose() {
+    let api = StandIn::always(200, "{}").await;
+    let sandbox = posting(&api, "application/json", json!({ "description": { "$ref": "body.md" } }), json!({}));
+    sandbox.write("api/body.md", "Note: this: is not YAML");
+    assert!(takes_body(&sandbox, &json!(1)).await);
+    let sandbox = posting(&api, "application/json", json!({ "$ref": "body.yaml" }), json!({}));
+    sandbox.write("api/body.yaml", "Note: this: is not YAML");
+    assert!(sandbox.problems().await[0].starts_with("api/body.yaml:1:"));
 }

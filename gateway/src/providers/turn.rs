@@ -26,6 +26,7 @@ pub struct Body {
     usage: Option<Usage>,
     role: Option<String>,
     stop_reason: Option<Json>,
+    finish_reason: Option<Json>,
     choices: Option<Vec<Body>>,
     message: Option<Box<Body>>,
     tool_calls: Option<Vec<Item>>,
@@ -65,7 +66,7 @@ impl Turn {
     pub fn read(body: Body, provider: Option<Provider>) -> Result<Self, CallError> {
         let tokens = body.usage.as_ref().and_then(|usage| usage.prompt_tokens.or(usage.input_tokens));
         let mut marks = vec![Json::of(&(&body.id, &body.created, tokens)).into_string()];
-        let was_cut_off = body.stop_reason == Some(Json::of("max_tokens"));
+        let was_cut_off = body.was_cut_off();
         let (shape, mut items) = body.items()?;
         if let Some(last) = items.last_mut().filter(|_| was_cut_off) {
             last.status = Some("incomplete".into());
@@ -85,6 +86,13 @@ impl Turn {
 }
 
 impl Body {
+    /// Whether a limit on tokens ended the output. Responses says so in each item, and Gemini gives only whole calls.
+    fn was_cut_off(&self) -> bool {
+        let of_choice = self.choices.iter().flatten().next().and_then(|first| first.finish_reason.as_ref());
+        let reason = self.stop_reason.as_ref().or(of_choice);
+        ["max_tokens", "model_context_window_exceeded", "length"].iter().any(|limit| reason == Some(&Json::of(limit)))
+    }
+
     /// Of several choices or candidates, the first counts.
     fn items(self) -> Result<(Provider, Vec<Item>), CallError> {
         let content = self.content.as_ref().map_or("null", |content| content.get());
@@ -99,7 +107,7 @@ impl Body {
             Self { output: Some(items), .. } => (Provider::OpenaiResponses, items),
             Self { parts: Some(items), .. } => (Provider::Gemini, items),
             Self { tool_calls: Some(mut items), .. } => {
-                items.push(Item { text: serde_json::from_str(content).ok(), ..Item::default() });
+                items.insert(0, Item { text: serde_json::from_str(content).ok(), ..Item::default() });
                 (Provider::Openai, items)
             }
             _ if content.starts_with('{') => return serde_json::from_str::<Self>(content).map_err(unreadable)?.items(),
@@ -142,4 +150,24 @@ fn arguments(raw: Box<RawValue>) -> Result<Option<Json>, String> {
 
 fn invalid(message: String) -> CallError {
     CallError::new(Code::InvalidRequest, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn only_the_call_that_a_token_limit_cut_is_refused() {
+        let may_run = |body: Value| {
+            let turn = Turn::read(serde_json::from_str(&body.to_string()).unwrap(), None).unwrap();
+            turn.calls.iter().map(|call| call.arguments.is_ok()).collect::<Vec<_>>()
+        };
+        let call = json!({ "function": { "name": "purge", "arguments": "" } });
+        let chat = |why| json!({ "choices": [{ "finish_reason": why, "message": { "tool_calls": [call, call] } }] });
+        assert_eq!([may_run(chat("length")), may_run(chat("tool_calls"))], [[true, false], [true, true]]);
+        let block = json!({ "type": "tool_use", "name": "purge", "input": {} });
+        assert_eq!(may_run(json!({ "stop_reason": "model_context_window_exceeded", "content": [block] })), [false]);
+    }
 }

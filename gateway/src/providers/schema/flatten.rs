@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Object, annotate, list, object, tidy::DEFS};
 
-/// How many references one schema may have written out, since each can bring in two more.
+/// How many references and other copies one schema may have written out, since each can bring in two more.
 const EXPANSIONS: usize = 500;
 /// How often a definition is written out within itself.
 const NESTED_EXPANSIONS: usize = 3;
@@ -65,14 +65,20 @@ impl<'a> Flattener<'a> {
         }
     }
 
+    /// Counts one more copy of a subschema, if there may be one.
+    pub fn may_copy(&mut self) -> bool {
+        self.expansions += 1;
+        self.is_exact &= self.expansions <= EXPANSIONS;
+        self.expansions <= EXPANSIONS
+    }
+
     fn expand(&mut self, reference: &Value) -> Option<Value> {
         let name = reference.as_str()?.strip_prefix(DEFS)?;
         let nesting = self.open.iter().filter(|open| *open == name).count();
-        if self.expansions == EXPANSIONS || nesting == NESTED_EXPANSIONS || self.open.len() == OPEN_EXPANSIONS {
+        if nesting == NESTED_EXPANSIONS || self.open.len() == OPEN_EXPANSIONS || !self.may_copy() {
             self.is_exact = false;
             return None;
         }
-        self.expansions += 1;
         self.open.push(name.into());
         self.defs.get(name).cloned()
     }

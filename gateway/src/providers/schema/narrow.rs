@@ -1,5 +1,7 @@
 //! Restates a schema in a subset of JSON Schema. Constraints that the subset lacks go into descriptions.
 
+use std::collections::{HashMap, HashSet};
+
 use jsonschema::JsonType;
 use serde_json::{Value, json};
 
@@ -7,7 +9,7 @@ use super::{
     Object, Parameters, annotate,
     flatten::{Flattener, merge},
     list, object, references,
-    tidy::has_type,
+    tidy::{DEFS, has_type},
     with_defs,
 };
 
@@ -30,6 +32,8 @@ const CONSTRAINTS: &[&str] = &[
     "pattern",
     "uniqueItems",
 ];
+
+const SUBSCHEMAS: [&str; 3] = ["additionalProperties", "items", "prefixItems"];
 
 /// A provider's subset. All have `type`, `description`, `properties`, `required`, `items`, `anyOf` and `$ref`.
 pub struct Dialect {
@@ -58,7 +62,7 @@ pub struct Narrowed {
 impl Parameters {
     pub fn narrow(&self, dialect: &Dialect) -> Narrowed {
         let found = Narrowed { is_faithful: self.is_exact, ..Narrowed::default() };
-        let mut narrower = Narrower { dialect, flattener: Flattener::new(&self.defs), found };
+        let mut narrower = Narrower { dialect, defs: &self.defs, flattener: Flattener::new(&self.defs), found };
         let root = narrower.schema(self.root.clone().into(), 0);
         let schema = with_defs(root, &self.defs, |def| narrower.schema(def.clone(), 1).into());
         let is_faithful = narrower.found.is_faithful && narrower.flattener.is_exact;
@@ -68,6 +72,7 @@ impl Parameters {
 
 struct Narrower<'a> {
     dialect: &'a Dialect,
+    defs: &'a Object,
     flattener: Flattener<'a>,
     found: Narrowed,
 }
@@ -104,6 +109,10 @@ impl Narrower<'_> {
             annotate(&mut union, &format!("(default: {default})"));
         }
         let branches = branches.into_iter().map(object).map(|mut branch| {
+            let is_subschema = |keyword: &str, value: &Value| SUBSCHEMAS.contains(&keyword) && !value.is_boolean();
+            if shared.iter().any(|(keyword, value)| is_subschema(keyword, value)) && !self.flattener.may_copy() {
+                shared.retain(|keyword, _| !SUBSCHEMAS.contains(&keyword.as_str()));
+            }
             merge(&mut branch, shared.clone());
             Value::from(self.schema(branch.into(), depth))
         });
@@ -180,7 +189,7 @@ impl Narrower<'_> {
             self.found.optional_properties += usize::from(is_optional);
             if is_optional && self.dialect.requires_all {
                 required.push(name.as_str().into());
-                if allows_null(&property) {
+                if allows_null(&property, self.defs, &mut HashSet::new()) {
                     // The tool would get the null, and may take it as an order to clear something.
                     self.found.is_faithful &= defaults_to_null;
                 } else {
@@ -212,9 +221,14 @@ fn implied_type(schema: &Object) -> Option<Value> {
     hints.into_iter().find(|(keyword, _)| schema.contains_key(*keyword)).map(|(_, name)| name.into())
 }
 
-fn allows_null(schema: &Object) -> bool {
-    let branches = schema.get("anyOf").and_then(Value::as_array).into_iter().flatten();
-    has_type(schema, "null") || branches.filter_map(Value::as_object).any(allows_null)
+fn allows_null<'a>(schema: &'a Object, defs: &'a Object, seen: &mut HashSet<&'a str>) -> bool {
+    let listed = |keyword| schema.get(keyword).and_then(Value::as_array).into_iter().flatten();
+    let name = schema.get("$ref").and_then(|reference| reference.as_str()?.strip_prefix(DEFS));
+    let target = name.filter(|name| seen.insert(name)).and_then(|name| defs.get(name));
+    let parts = ["anyOf", "oneOf", "allOf"].into_iter().flat_map(listed).chain(target);
+    has_type(schema, "null")
+        || !schema.contains_key("type") && listed("enum").chain(schema.get("const")).any(Value::is_null)
+        || parts.filter_map(Value::as_object).any(|part| allows_null(part, defs, seen))
 }
 
 fn or_null(mut schema: Object) -> Object {
@@ -228,7 +242,7 @@ fn or_null(mut schema: Object) -> Object {
 /// Takes away definitions that lead nowhere until none is left, or only those in a cycle.
 fn has_cycle(defs: &Value) -> bool {
     let defs = defs.as_object().into_iter().flatten();
-    let mut left: std::collections::HashMap<_, _> = defs.map(|(name, def)| (name.clone(), references(def))).collect();
+    let mut left: HashMap<_, _> = defs.map(|(name, def)| (name.clone(), references(def))).collect();
     loop {
         let ends = left.iter().filter(|(_, targets)| !targets.iter().any(|target| left.contains_key(target)));
         let ends: Vec<_> = ends.map(|(name, _)| name.clone()).collect();

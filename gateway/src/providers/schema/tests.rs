@@ -94,6 +94,24 @@ fn strict_mode_is_not_used_where_it_would_change_what_can_be_sent() {
 }
 
 #[test]
+fn a_null_behind_a_reference_keeps_a_tool_from_strict_mode() {
+    let is_faithful = |def: Value| {
+        let schema = json!({ "properties": { "a": { "$ref": "#/$defs/A" } }, "$defs": { "A": def } });
+        Parameters::of(&schema).narrow(&STRICT).is_faithful
+    };
+    assert!(!is_faithful(json!({ "type": ["string", "null"] })) && !is_faithful(json!({ "enum": ["a", null] })));
+    assert!(is_faithful(json!({ "oneOf": [{ "type": "string" }, { "$ref": "#/$defs/A" }] })));
+}
+
+#[test]
+fn unions_that_double_at_each_step_stay_small() {
+    let list = |items, _| json!({ "type": "array", "anyOf": [{ "minItems": 2 }, { "maxItems": 0 }], "items": items });
+    let schema = object_of(json!({ "a": (0..15).fold(json!({ "type": "string" }), list) }));
+    let narrowed = Parameters::of(&schema).narrow(&STRICT);
+    assert!(!narrowed.is_faithful && narrowed.schema.to_string().len() < 200_000);
+}
+
+#[test]
 fn a_union_at_the_root_becomes_one_object() {
     let branch =
         |name: &str| json!({ "properties": { "kind": { "const": name }, name: {} }, "required": ["kind", name] });

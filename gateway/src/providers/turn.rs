@@ -67,7 +67,7 @@ impl Turn {
         let tokens = body.usage.as_ref().and_then(|usage| usage.prompt_tokens.or(usage.input_tokens));
         let mut marks = vec![Json::of(&(&body.id, &body.created, tokens)).into_string()];
         let was_cut_off = body.was_cut_off();
-        let (shape, mut items) = body.items()?;
+        let (shape, mut items) = body.items(false)?;
         if let Some(last) = items.last_mut().filter(|_| was_cut_off) {
             last.status = Some("incomplete".into());
         }
@@ -94,23 +94,27 @@ impl Body {
     }
 
     /// Of several choices or candidates, the first counts.
-    fn items(self) -> Result<(Provider, Vec<Item>), CallError> {
+    ///
+    /// `content` is kept as text, whose nesting no parser bounds. So it is not followed again `in_content`.
+    fn items(self, in_content: bool) -> Result<(Provider, Vec<Item>), CallError> {
         let content = self.content.as_ref().map_or("null", |content| content.get());
         let unreadable = |error| invalid(format!("the turn's `content` is not valid: {error}"));
         Ok(match self {
             Self { choices: Some(all), .. } | Self { candidates: Some(all), .. } => {
                 // A blocked answer has no content at all.
                 let first = all.into_iter().next().filter(|it| it.message.is_some() || it.content.is_some());
-                return first.map_or(Ok((Provider::Openai, Vec::new())), Self::items);
+                return first.map_or(Ok((Provider::Openai, Vec::new())), |first| first.items(in_content));
             }
-            Self { message: Some(message), .. } => return message.items(),
+            Self { message: Some(message), .. } => return message.items(in_content),
             Self { output: Some(items), .. } => (Provider::OpenaiResponses, items),
             Self { parts: Some(items), .. } => (Provider::Gemini, items),
             Self { tool_calls: Some(mut items), .. } => {
                 items.insert(0, Item { text: serde_json::from_str(content).ok(), ..Item::default() });
                 (Provider::Openai, items)
             }
-            _ if content.starts_with('{') => return serde_json::from_str::<Self>(content).map_err(unreadable)?.items(),
+            _ if content.starts_with('{') && !in_content => {
+                return serde_json::from_str::<Self>(content).map_err(unreadable)?.items(true);
+            }
             _ if content.starts_with('[') => (Provider::Anthropic, serde_json::from_str(content).map_err(unreadable)?),
             Self { role: Some(_), .. } => (Provider::Openai, Vec::new()),
             Self { usage: Some(_), .. } => (Provider::Gemini, Vec::new()),
@@ -169,5 +173,14 @@ mod tests {
         assert_eq!([may_run(chat("length")), may_run(chat("tool_calls"))], [[true, false], [true, true]]);
         let block = json!({ "type": "tool_use", "name": "purge", "input": {} });
         assert_eq!(may_run(json!({ "stop_reason": "model_context_window_exceeded", "content": [block] })), [false]);
+    }
+
+    #[test]
+    fn content_within_content_is_refused_at_any_depth() {
+        let read = |depth: usize| {
+            let turn = format!(r#"{}{{"parts":[]}}{}"#, r#"{"content":"#.repeat(depth), "}".repeat(depth));
+            Turn::read(serde_json::from_str(&turn).unwrap(), None).map(|turn| turn.provider).map_err(|error| error.code)
+        };
+        assert_eq!((read(1), read(50_000)), (Ok(Provider::Gemini), Err(Code::InvalidRequest)));
     }
 }

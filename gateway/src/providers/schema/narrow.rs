@@ -211,7 +211,7 @@ impl Narrower<'_> {
 }
 
 fn implied_type(schema: &Object) -> Option<Value> {
-    if let Some(values) = schema.get("enum").and_then(Value::as_array) {
+    if let Some(values) = schema.get("enum").and_then(Value::as_array).filter(|values| !values.is_empty()) {
         let mut types: Vec<_> = values.iter().map(|value| JsonType::from(value).to_string()).collect();
         types.sort();
         types.dedup();

@@ -149,3 +149,9 @@ fn a_refused_name_moves_into_the_description() {
     assert_eq!(whole["description"], r#"Also requires the property "$top": {"type":"integer"}."#);
     assert!(whole["properties"].get("$top").is_none() && accepts(&whole, &json!({ "$top": 1 })));
 }
+
+#[test]
+fn an_empty_list_of_choices_implies_no_type() {
+    let narrowed = Parameters::of(&object_of(json!({ "a": { "enum": [] } }))).narrow(&OPEN);
+    assert!(accepts(&narrowed.schema, &json!({})) && !narrowed.is_faithful);
+}

@@ -1,6 +1,6 @@
 //! Fits a value to a shape, changing it only where it does not fit and one meaning is left.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use jsonschema::JsonType;
 
@@ -34,8 +34,8 @@ impl<'s> Mender<'s> {
     /// Gives the mended text and the depth of its nesting, or a message for the caller.
     pub fn mend(shapes: &'s Shapes, arguments: &Json, must_be_object: bool) -> Result<(String, usize), String> {
         let steps_left = CHEAP_STEPS * shapes.count() * arguments.as_str().len();
-        let mut mender = Self { shapes, values: Values::default(), known: HashMap::new(), open: 0, steps_left };
-        let given = mender.values.read(arguments);
+        let (values, given) = Values::of(arguments);
+        let mut mender = Self { shapes, values, known: HashMap::new(), open: 0, steps_left };
         let mended = mender.root(given, must_be_object).map_err(|faults| fault::word(&faults, &mender.values))?;
         let mut text = String::with_capacity(arguments.as_str().len());
         let depth = mender.values.write(mended, &mut text);
@@ -43,13 +43,13 @@ impl<'s> Mender<'s> {
     }
 
     fn root(&mut self, given: Id, must_be_object: bool) -> Fit<'s> {
-        let held = self.held_by(given).unwrap_or(given);
+        let held = self.values.held_by(given).unwrap_or(given);
         let is_empty = match self.values.get(held) {
             Node::List(items) => items.is_empty(),
-            Node::Scalar(text) => &**text == "null" || self.values.string(held).is_some_and(|it| it.trim().is_empty()),
+            Node::Scalar(text) => text == "null" || self.values.string(held).is_some_and(|it| it.trim().is_empty()),
             Node::Object(_) => false,
         };
-        let object = if is_empty { self.values.add(Node::Object([].into())) } else { held };
+        let object = if is_empty { self.values.add(Node::Object(&[])) } else { held };
         match self.values.type_of(object) {
             JsonType::Object => self.fit(0, object),
             _ if must_be_object => Err(Fault::one(given, Want::Type(type_set([JsonType::Object])))),
@@ -59,23 +59,17 @@ impl<'s> Mender<'s> {
 
     /// Fits a whole field or item. A string that does not fit is read as the JSON it holds, if that type is wanted.
     fn member(&mut self, shape: ShapeId, value: Id) -> Fit<'s> {
-        self.fit(shape, value).or_else(|faults| match self.held_by(value) {
+        self.fit(shape, value).or_else(|faults| match self.values.held_by(value) {
             Some(held) if faults[0].invites(self.values.type_of(held)) => self.fit(shape, held),
             _ => Err(faults),
         })
     }
 
-    fn held_by(&mut self, string: Id) -> Option<Id> {
-        let json: Json = self.values.string(string)?.parse().ok()?;
-        (!json.as_str().starts_with('"')).then(|| self.values.read(&json))
-    }
-
     fn fit(&mut self, id: ShapeId, value: Id) -> Fit<'s> {
         let shape = self.shapes.get(id);
-        self.steps_left = self.steps_left.saturating_sub(1);
+        self.spend(1);
         self.judge(shape, value)?;
-        let node = self.values.get(value).clone();
-        if matches!(node, Node::Scalar(_)) && shape.all.is_empty() && shape.unions.is_empty() {
+        if matches!(self.values.get(value), Node::Scalar(_)) && shape.all.is_empty() && shape.unions.is_empty() {
             return Ok(value);
         } else if let Some(known) = self.known.get(&(id, value)) {
             return known.clone();
@@ -86,13 +80,17 @@ impl<'s> Mender<'s> {
         self.known.insert((id, value), Ok(value));
         let steps_before = self.steps_left;
         self.open += 1;
-        let fit = self.fit_parts(shape, value, node);
+        let fit = self.fit_parts(shape, value);
         self.open -= 1;
         match steps_before - self.steps_left > CHEAP_STEPS {
             true => self.known.insert((id, value), fit.clone()),
             false => self.known.remove(&(id, value)),
         };
         fit
+    }
+
+    fn spend(&mut self, steps: usize) {
+        self.steps_left = self.steps_left.saturating_sub(steps);
     }
 
     fn judge(&self, shape: &'s Shape, value: Id) -> Result<(), Faults<'s>> {
@@ -107,11 +105,11 @@ impl<'s> Mender<'s> {
         broken.map_or(Ok(()), |rule| Err(Fault::one(value, Want::Rule(rule))))
     }
 
-    fn fit_parts(&mut self, shape: &'s Shape, value: Id, node: Node) -> Fit<'s> {
-        let value = match node {
+    fn fit_parts(&mut self, shape: &'s Shape, value: Id) -> Fit<'s> {
+        let value = match self.values.get(value) {
             Node::Scalar(_) => value,
-            Node::List(items) => self.fit_list(shape, value, &items)?,
-            Node::Object(fields) => self.fit_object(shape, value, &fields)?,
+            Node::List(items) => self.fit_list(shape, value, items.to_vec())?,
+            Node::Object(fields) => self.fit_object(shape, value, fields.to_vec())?,
         };
         let value = shape.all.iter().try_fold(value, |value, &part| self.fit(part, value))?;
         shape.unions.iter().try_fold(value, |value, branches| self.fit_union(branches, value))
@@ -126,7 +124,7 @@ impl<'s> Mender<'s> {
                 Err(faults) => misses.push(faults),
             }
         }
-        meanings.dedup();
+        meanings.dedup_by(|one, other| self.values.are_same(*one, *other));
         match meanings[..] {
             [] => Err(fault::nearest(misses, value)),
             [only] => Ok(only),
@@ -134,11 +132,12 @@ impl<'s> Mender<'s> {
         }
     }
 
-    fn fit_list(&mut self, shape: &'s Shape, list: Id, items: &[Id]) -> Fit<'s> {
+    fn fit_list(&mut self, shape: &'s Shape, list: Id, items: Vec<Id>) -> Fit<'s> {
+        self.spend(items.len());
         let count = items.len() as u64;
         let too_few = shape.min_items.filter(|&least| count < least).map(Want::MinItems);
         let too_many = shape.max_items.filter(|&most| count > most).map(Want::MaxItems);
-        let repeats = shape.unique_items && items.iter().collect::<HashSet<_>>().len() < items.len();
+        let repeats = shape.unique_items && self.values.has_repeats(&items);
         if let Some(want) = too_few.or(too_many).or(repeats.then_some(Want::UniqueItems)) {
             return Err(Fault::one(list, want));
         }
@@ -151,13 +150,17 @@ impl<'s> Mender<'s> {
                 Err(_) => {}
             }
         }
-        if faults.is_empty() { Ok(self.values.add(Node::List(mended.into()))) } else { Err(faults) }
+        if !faults.is_empty() {
+            return Err(faults);
+        }
+        Ok(if mended == items { list } else { self.values.add(Node::List(&mended)) })
     }
 
-    fn fit_object(&mut self, shape: &'s Shape, object: Id, fields: &[(Id, Id)]) -> Fit<'s> {
+    fn fit_object(&mut self, shape: &'s Shape, object: Id, fields: Vec<(Id, Id)>) -> Fit<'s> {
+        self.spend(fields.len());
         let (mut mended, mut faults) = (Vec::with_capacity(fields.len()), Vec::new());
         let mut missing: Vec<_> = shape.required.iter().collect();
-        for &(key, value) in fields {
+        for &(key, value) in &fields {
             let name = self.values.string(key).unwrap_or_default();
             missing.retain(|required| **required != name);
             let declared = shape.properties.get(&*name).copied();
@@ -172,12 +175,16 @@ impl<'s> Mender<'s> {
         for name in missing {
             fault::gather(&mut faults, Step::Missing(name), &Fault::one(object, Want::Present));
         }
-        if faults.is_empty() { Ok(self.values.add(Node::Object(mended.into()))) } else { Err(faults) }
+        if !faults.is_empty() {
+            return Err(faults);
+        }
+        Ok(if mended == fields { object } else { self.values.add(Node::Object(&mended)) })
     }
 
     fn fit_field(&mut self, shape: &'s Shape, declared: Option<ShapeId>, key: Id, value: Id) -> Fit<'s> {
-        let Node::Scalar(key) = self.values.get(key).clone() else { return Ok(value) };
-        let matching = shape.patterns.iter().filter(|(pattern, _)| pattern.allows(&key)).map(|&(_, part)| part);
+        let Node::Scalar(key) = self.values.get(key) else { return Ok(value) };
+        let matching = shape.patterns.iter().filter(|(pattern, _)| pattern.allows(key)).map(|&(_, part)| part);
+        let matching: Vec<_> = matching.collect();
         let mut parts = declared.into_iter().chain(matching).peekable();
         match shape.other_properties.filter(|_| parts.peek().is_none()) {
             Some(other) if self.shapes.get(other).types.is_some_and(|types| types.is_empty()) => {

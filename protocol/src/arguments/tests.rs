@@ -123,6 +123,30 @@ fn messages_and_nesting_are_bounded() {
     assert!(error.len() <= bounds::MESSAGE_BYTES, "{error}");
 }
 
+#[test]
+fn a_repeated_key_counts_once_however_it_is_escaped() {
+    let schema = json!({"properties": {"a": {"type": "string"}, "n": {"type": "integer"}}});
+    assert_eq!(check(&schema, r#"{"\u0061":1,"a":"x","n":"1"}"#).unwrap(), r#"{"a":"x","n":1}"#);
+}
+
+#[test]
+fn branches_that_mend_alike_are_one_meaning() {
+    let list = |kind| json!({"items": {"properties": {"n": {"type": kind}}}, "uniqueItems": true});
+    let either = json!({"anyOf": [list("integer"), list("number")]});
+    assert_eq!(field(either.clone(), r#"[{"n":"1"},{"n":2}]"#).unwrap(), r#"[{"n":1},{"n":2}]"#);
+    assert!(field(either, r#"[{"n":1},{"n":1}]"#).unwrap_err().contains("without repeats"));
+}
+
+#[test]
+fn strings_within_strings_are_not_copied_without_end() {
+    let lists = json!({"type": ["array", "integer"], "items": {"$ref": "#"}});
+    // Escaped like this, a level adds only a few bytes.
+    let wrap = |inner: String| format!(r#"["{}"]"#, inner.replace('\\', r"\u005c").replace('"', r"\u0022"));
+    let nested = |levels| (0..levels).fold(format!("[{}1]", " ".repeat(100_000)), |inner, _| wrap(inner));
+    assert_eq!(check(&lists, &nested(5)).unwrap(), "[[[[[[1]]]]]]");
+    assert!(check(&lists, &nested(50)).unwrap_err().contains("but got the string"));
+}
+
 /// A schema, a value that is valid under it, and that value as a careless model sends it.
 fn cases() -> impl Strategy<Value = (Value, Value, Value)> {
     let leaf = prop_oneof![

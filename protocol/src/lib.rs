@@ -4,6 +4,7 @@
 
 pub mod arguments;
 pub mod bounds;
+pub mod duration;
 pub mod lifecycle;
 
 mod access;

@@ -66,7 +66,7 @@ impl FromStr for Rate {
             // `M` would be a month to the duration parser, where a minute may be meant.
             let period = if period.ends_with('M') { return None } else { period.to_lowercase() };
             let one = if period.starts_with(|first: char| first.is_ascii_digit()) { "" } else { "1" };
-            let period = humantime::parse_duration(&format!("{one}{period}")).ok()?;
+            let period = crate::duration::parse(&format!("{one}{period}")).ok()?;
             let sensible = Duration::from_millis(1)..=Duration::from_secs(366 * 24 * 3600);
             Some(Self { count: count.trim().parse().ok()?, period }).filter(|_| sensible.contains(&period))
         };
@@ -105,7 +105,7 @@ mod tests {
             assert_eq!(rate.to_string(), clean);
             assert_eq!(clean.parse(), Ok(rate));
         }
-        for text in ["5", "0/s", "-1/s", "5/0s", "1.5/s", "5/M", "5/fortnight"] {
+        for text in ["5", "0/s", "-1/s", "5/0s", "1.5/s", "5/M", "5/fortnight", "5/18446744073709551615s 1000ms"] {
             assert!(text.parse::<Rate>().unwrap_err().contains(text));
         }
     }

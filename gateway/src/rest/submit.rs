@@ -27,7 +27,7 @@ pub struct CallRequest {
     user_id: Option<String>,
     session_id: Option<String>,
     /// How long the call may take, waits included, such as `90s`.
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "toolfleet_protocol::duration")]
     #[schema(value_type = Option<String>, example = "90s")]
     deadline: Option<Duration>,
 }

@@ -26,7 +26,7 @@ pub struct TurnQuery {
     user_id: Option<String>,
     session_id: Option<String>,
     /// How long each call may take, waits included, such as `90s`.
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "toolfleet_protocol::duration")]
     #[param(value_type = Option<String>)]
     deadline: Option<Duration>,
 }

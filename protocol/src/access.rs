@@ -13,6 +13,7 @@ pub struct AgentSettings {
     /// Never changes. Unset, the tenant that the operator acts in.
     pub tenant: Option<Tenant>,
     /// Globs for the slugs of the tools that it may call. Empty means none.
+    #[schema(value_type = Vec<String>)]
     pub tools: Globs,
     /// For each tool, an object that fits its options' schema.
     #[schema(value_type = Object)]
@@ -39,7 +40,7 @@ pub struct OperatorSettings {
 }
 
 /// Patterns such as `github_*`, compiled on first use.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Globs {
     patterns: Vec<String>,

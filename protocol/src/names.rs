@@ -14,10 +14,10 @@ pub struct InvalidName {
 }
 
 macro_rules! name {
-    ($(#[$doc:meta])* $name:ident, $what:literal, $rule:literal, $may_start:expr) => {
+    ($(#[$doc:meta])* $name:ident, $what:literal, $pattern:literal, $rule:literal, $may_start:expr) => {
         $(#[$doc])*
         #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, utoipa::ToSchema)]
-        #[schema(value_type = String)]
+        #[schema(value_type = String, pattern = $pattern)]
         pub struct $name(Arc<str>);
 
         impl FromStr for $name {
@@ -62,17 +62,18 @@ macro_rules! name {
 
 name! {
     /// A tool's name, valid for MCP and every model provider.
-    Slug, "slug", ", starting with a letter or `_`", |first: char| first.is_ascii_alphabetic() || first == '_'
+    Slug, "slug", "^[A-Za-z_][A-Za-z0-9_-]{0,63}$", ", starting with a letter or `_`",
+    |first: char| first.is_ascii_alphabetic() || first == '_'
 }
 
 name! {
     /// The owner of a set of agents, calls and credentials. Nothing crosses tenants.
-    Tenant, "tenant", "", |_: char| true
+    Tenant, "tenant", "^[A-Za-z0-9_-]{1,64}$", "", |_: char| true
 }
 
 name! {
     /// The name of an agent or of an operator.
-    AccountName, "name", "", |_: char| true
+    AccountName, "name", "^[A-Za-z0-9_-]{1,64}$", "", |_: char| true
 }
 
 impl Default for Tenant {

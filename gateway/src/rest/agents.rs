@@ -35,7 +35,7 @@ async fn list_agents(service: State, caller: Caller) -> Result<Json<AgentList>, 
 }
 
 /// Shows an agent, with the ids of its keys.
-#[utoipa::path(get, path = "/v1/agents/{name}", tag = "agents", params(("name" = String, Path)),
+#[utoipa::path(get, path = "/v1/agents/{name}", tag = "agents", params(("name" = AccountName, Path)),
     responses((status = 200, description = "The agent", body = AccountInfo)))]
 async fn get_agent(
     service: State,
@@ -46,7 +46,7 @@ async fn get_agent(
 }
 
 /// Makes an agent, or replaces its settings.
-#[utoipa::path(put, path = "/v1/agents/{name}", tag = "agents", params(("name" = String, Path)),
+#[utoipa::path(put, path = "/v1/agents/{name}", tag = "agents", params(("name" = AccountName, Path)),
     request_body = AgentSettings, responses((status = 200, description = "The agent", body = AccountInfo)))]
 async fn put_agent(
     service: State,
@@ -58,7 +58,7 @@ async fn put_agent(
 }
 
 /// Deletes an agent with its keys.
-#[utoipa::path(delete, path = "/v1/agents/{name}", tag = "agents", params(("name" = String, Path)),
+#[utoipa::path(delete, path = "/v1/agents/{name}", tag = "agents", params(("name" = AccountName, Path)),
     responses((status = 204, description = "The agent is gone")))]
 async fn delete_agent(service: State, caller: Caller, Path(name): Path<AccountName>) -> Result<StatusCode, Refusal> {
     service.delete_account(&caller, Agent, &name).await?;
@@ -66,7 +66,7 @@ async fn delete_agent(service: State, caller: Caller, Path(name): Path<AccountNa
 }
 
 /// Makes a key for an agent.
-#[utoipa::path(post, path = "/v1/agents/{name}/keys", tag = "agents", params(("name" = String, Path)),
+#[utoipa::path(post, path = "/v1/agents/{name}/keys", tag = "agents", params(("name" = AccountName, Path)),
     request_body = KeyRequest, responses((status = 200, description = "The agent's key, shown once", body = NewKey)))]
 async fn create_agent_key(
     service: State,
@@ -79,7 +79,7 @@ async fn create_agent_key(
 
 /// Revokes an agent's key.
 #[utoipa::path(delete, path = "/v1/agents/{name}/keys/{id}", tag = "agents",
-    params(("name" = String, Path), ("id" = String, Path)),
+    params(("name" = AccountName, Path), ("id" = String, Path)),
     responses((status = 204, description = "The agent's key stops working within a second")))]
 async fn revoke_agent_key(
     service: State,
@@ -92,7 +92,7 @@ async fn revoke_agent_key(
 
 /// Replaces an agent's key by a new one.
 #[utoipa::path(post, path = "/v1/agents/{name}/keys/{id}/rotate", tag = "agents",
-    params(("name" = String, Path), ("id" = String, Path)),
+    params(("name" = AccountName, Path), ("id" = String, Path)),
     request_body = Rotation, responses((status = 200, description = "The agent's key, shown once", body = NewKey)))]
 async fn rotate_agent_key(
     service: State,

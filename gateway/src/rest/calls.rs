@@ -90,7 +90,10 @@ pub async fn cancel(service: State, caller: Caller, Path(id): Path<String>) -> R
 
 /// Makes a new call with the tool, arguments, agent and user of a finished one.
 #[utoipa::path(post, path = "/v1/calls/{id}/rerun", operation_id = "rerun_call", tag = "calls", params(("id" = String, Path)),
-    responses((status = 202, description = "The new call", body = Call, headers(("Location" = String)))))]
+    responses(
+        (status = 200, description = "The new call, which has already ended", body = Call),
+        (status = 202, description = "The new call", body = Call, headers(("Location" = String))),
+    ))]
 pub async fn rerun(service: State, caller: Caller, Path(id): Path<String>) -> Result<Response, Refusal> {
     let watch = service.rerun(&caller, &id).await?;
     Ok(detached(watch.envelope().id, watch.at_once().await?))

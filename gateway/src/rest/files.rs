@@ -64,7 +64,7 @@ async fn list_files(service: State, caller: Caller) -> Result<Json<FileList>, Re
 
 /// Gives a file's bytes.
 #[utoipa::path(get, path = "/v1/files/{id}", tag = "files", params(("id" = String, Path)),
-    responses((status = 200, description = "The bytes", content_type = "application/octet-stream")))]
+    responses((status = 200, description = "The bytes, in the file's own media type", content_type = "*/*")))]
 async fn download_file(service: State, caller: Caller, Path(id): Path<String>) -> Result<Response, Refusal> {
     let (file, bytes) = service.download_file(&caller, &id).await?;
     let name = utf8_percent_encode(&file.name, ESCAPED_IN_NAMES);

@@ -4,6 +4,7 @@ mod agents;
 mod approvals;
 mod calls;
 mod connections;
+mod description;
 mod files;
 mod fleet;
 mod operators;
@@ -20,15 +21,10 @@ use std::sync::Arc;
 
 use axum::{Json, Router, http::StatusCode, response::IntoResponse, routing::get};
 use toolfleet_protocol::{CallError, Code, Event};
-use utoipa::{
-    OpenApi,
-    openapi::{
-        self, Ref, ResponseBuilder,
-        security::{Http, HttpAuthScheme, SecurityScheme},
-    },
-};
+use utoipa::OpenApi;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
+pub use self::description::openapi;
 use crate::{Service, service::Refusal};
 
 type State = axum::extract::State<Arc<Service>>;
@@ -68,22 +64,6 @@ fn routes() -> OpenApiRouter<Arc<Service>> {
         .routes(routes!(fleet::status))
         .routes(routes!(fleet::healthz))
         .routes(routes!(fleet::readyz))
-}
-
-/// The description of the REST interface, as `/openapi.json` serves it.
-pub fn openapi() -> openapi::OpenApi {
-    let mut description = routes().into_openapi();
-    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    description.components.get_or_insert_default().add_security_scheme("key", bearer);
-    let call = openapi::Content::new(Some(Ref::from_schema_name("Call")));
-    let refusal =
-        ResponseBuilder::new().description("A refusal, with its `error`").content("application/json", call).build();
-    for path in description.paths.paths.values_mut() {
-        for operation in [&mut path.get, &mut path.put, &mut path.post, &mut path.delete].into_iter().flatten() {
-            operation.responses.responses.insert("default".into(), refusal.clone().into());
-        }
-    }
-    description
 }
 
 pub fn router(service: Arc<Service>) -> Router {

@@ -42,7 +42,7 @@ async fn list_operators(service: State, caller: Caller) -> Result<Json<OperatorL
 }
 
 /// Shows an operator, with the ids of its keys.
-#[utoipa::path(get, path = "/v1/operators/{name}", tag = "operators", params(("name" = String, Path)),
+#[utoipa::path(get, path = "/v1/operators/{name}", tag = "operators", params(("name" = AccountName, Path)),
     responses((status = 200, description = "The operator", body = AccountInfo)))]
 async fn get_operator(
     service: State,
@@ -53,7 +53,7 @@ async fn get_operator(
 }
 
 /// Makes an operator, or replaces its settings.
-#[utoipa::path(put, path = "/v1/operators/{name}", tag = "operators", params(("name" = String, Path)),
+#[utoipa::path(put, path = "/v1/operators/{name}", tag = "operators", params(("name" = AccountName, Path)),
     request_body = OperatorSettings, responses((status = 200, description = "The operator", body = AccountInfo)))]
 async fn put_operator(
     service: State,
@@ -65,7 +65,7 @@ async fn put_operator(
 }
 
 /// Deletes an operator with its keys.
-#[utoipa::path(delete, path = "/v1/operators/{name}", tag = "operators", params(("name" = String, Path)),
+#[utoipa::path(delete, path = "/v1/operators/{name}", tag = "operators", params(("name" = AccountName, Path)),
     responses((status = 204, description = "The operator is gone")))]
 async fn delete_operator(service: State, caller: Caller, Path(name): Path<AccountName>) -> Result<StatusCode, Refusal> {
     service.delete_account(&caller, Operator, &name).await?;
@@ -73,7 +73,7 @@ async fn delete_operator(service: State, caller: Caller, Path(name): Path<Accoun
 }
 
 /// Makes a key for an operator.
-#[utoipa::path(post, path = "/v1/operators/{name}/keys", tag = "operators", params(("name" = String, Path)),
+#[utoipa::path(post, path = "/v1/operators/{name}/keys", tag = "operators", params(("name" = AccountName, Path)),
     request_body = KeyRequest, responses((status = 200, description = "The operator's key, shown once", body = NewKey)))]
 async fn create_operator_key(
     service: State,
@@ -86,7 +86,7 @@ async fn create_operator_key(
 
 /// Revokes an operator's key.
 #[utoipa::path(delete, path = "/v1/operators/{name}/keys/{id}", tag = "operators",
-    params(("name" = String, Path), ("id" = String, Path)),
+    params(("name" = AccountName, Path), ("id" = String, Path)),
     responses((status = 204, description = "The operator's key stops working within a second")))]
 async fn revoke_operator_key(
     service: State,
@@ -99,7 +99,7 @@ async fn revoke_operator_key(
 
 /// Replaces an operator's key by a new one.
 #[utoipa::path(post, path = "/v1/operators/{name}/keys/{id}/rotate", tag = "operators",
-    params(("name" = String, Path), ("id" = String, Path)),
+    params(("name" = AccountName, Path), ("id" = String, Path)),
     request_body = Rotation, responses((status = 200, description = "The operator's key, shown once", body = NewKey)))]
 async fn rotate_operator_key(
     service: State,

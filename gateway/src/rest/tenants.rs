@@ -33,7 +33,7 @@ async fn list_tenants(service: State, caller: Caller) -> Result<Json<TenantList>
 }
 
 /// Suspends a tenant, or lets it go on.
-#[utoipa::path(put, path = "/v1/tenants/{name}", tag = "tenants", params(("name" = String, Path)),
+#[utoipa::path(put, path = "/v1/tenants/{name}", tag = "tenants", params(("name" = Tenant, Path)),
     request_body = TenantSettings, responses((status = 200, description = "The tenant", body = TenantInfo)))]
 async fn put_tenant(
     service: State,
@@ -45,7 +45,7 @@ async fn put_tenant(
 }
 
 /// Cancels a tenant's calls, and removes its agents and all that is stored for it.
-#[utoipa::path(delete, path = "/v1/tenants/{name}", tag = "tenants", params(("name" = String, Path)),
+#[utoipa::path(delete, path = "/v1/tenants/{name}", tag = "tenants", params(("name" = Tenant, Path)),
     responses((status = 204, description = "The tenant is gone")))]
 async fn delete_tenant(service: State, caller: Caller, Path(name): Path<Tenant>) -> Result<StatusCode, Refusal> {
     service.delete_tenant(&caller, &name).await?;

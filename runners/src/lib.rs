@@ -26,6 +26,8 @@ pub use folder::{Folder, Report};
 pub use ready::{READY_TOOLKITS, ReadyToolkit};
 
 #[cfg(test)]
+mod garbled;
+#[cfg(test)]
 mod stand_in;
 #[cfg(test)]
 mod testing;

@@ -1,0 +1,31 @@
+//! Checking and mending, against the validator's verdict on parsed values.
+
+#![no_main]
+
+use serde_json::Value;
+use toolfleet_fuzz::Maker;
+use toolfleet_protocol::{Json, arguments::Schema};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let mut maker = Maker::new(bytes);
+    let source = maker.tool_schema();
+    let Ok(schema) = Schema::compile(&source) else { return };
+    let judge = jsonschema::options().offline().build(&source).expect("it has compiled once");
+    let is_valid = |json: &Json| judge.is_valid(&json.parse_as::<Value>().unwrap());
+
+    for _ in 0..8 {
+        let x = maker.value(5);
+        let with = |n: &str| format!(r#"{{"x":{x},"n":{n}}}"#).parse::<Json>().unwrap();
+        let given = with("1");
+        let checked = schema.check(Some(given.clone()));
+        if is_valid(&given) {
+            assert_eq!(checked.as_ref(), Ok(&given), "{source}");
+            // A slip beside a valid value takes that value through the mender.
+            let beside = schema.check(Some(with(r#""1""#)));
+            assert_eq!(beside.map(|it| it.fingerprint()), Ok(given.fingerprint()), "{source} {given}");
+        } else if let Ok(mended) = checked {
+            assert!(is_valid(&mended), "{source} {given} {mended}");
+            assert_eq!(schema.check(Some(mended.clone())), Ok(mended), "{source} {given}");
+        }
+    }
+});

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use futures::{StreamExt, stream};
+
 use crate::harness::*;
 
 /// One system call, with its times in seconds.
@@ -27,33 +29,40 @@ impl Traced {
 
 /// When the first message that holds all of `parts` was on disk: the end of the next sync of the file it went to.
 fn synced_at(trace: &[Traced], parts: &[&str]) -> f64 {
-    let write =
-        trace.iter().find(|call| call.has(&["pwrite64(", "/msgs/"]) && call.has(parts)).expect("it was written");
+    let is_stored = |call: &&Traced| call.has(&["pwrite64(", "/streams/", "/msgs/"]) && !call.has(&["/batches/"]);
+    let write = trace.iter().filter(is_stored).find(|call| call.has(parts)).expect("it was written");
     let file = write.text.split(['<', '>']).nth(1).unwrap();
     let sync = trace.iter().find(|call| call.began >= write.ended && call.has(&["sync(", file, ") = 0"]));
     sync.expect("it was synced").ended
+}
+
+async fn traced_up(fleet: &Fleet) -> Node {
+    let calls = "trace=pwrite64,fsync,fdatasync,write,writev,sendto,execve";
+    let options = ["-ff", "--seccomp-bpf", "-ttt", "-T", "-y", "-s", "2000", "-e", calls, "-o", "trace"];
+    fleet.program("strace").args(options).args([TOOLFLEET, "up"]).await
+}
+
+/// Stops `up`, and gives all that it and its children did, in order.
+async fn trace_of(fleet: &Fleet, mut traced: Node) -> Vec<Traced> {
+    let ups = fleet.processes().into_iter().filter(|process| process.name() == "toolfleet");
+    ups.for_each(|up| up.signal(Signal::SIGTERM));
+    traced.exited().await;
+    let files = fs::read_dir(fleet.path("")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let lines: String = files.filter(|name| name.starts_with("trace.")).map(|name| fleet.read(name)).collect();
+    let mut trace: Vec<_> = lines.lines().filter_map(Traced::parse).collect();
+    trace.sort_by(|one, other| one.began.total_cmp(&other.began));
+    trace
 }
 
 #[tokio::test]
 async fn a_durable_call_is_synced_before_it_is_acknowledged_started_or_answered() {
     let fleet = Fleet::new();
     fleet.tool("send", "command = ['echo', 'the-tool-runs']");
-    let calls = "trace=pwrite64,fsync,fdatasync,write,writev,sendto,execve";
-    let options = ["-ff", "--seccomp-bpf", "-ttt", "-T", "-y", "-s", "2000", "-e", calls, "-o", "trace"];
-    let mut traced = fleet.program("strace").args(options).args([TOOLFLEET, "up"]).await;
+    let traced = traced_up(&fleet).await;
     let id = traced.call("send", json!({})).detach().await;
     traced.api().finished(&id).await.data();
-    fleet
-        .processes()
-        .into_iter()
-        .filter(|process| process.name() == "toolfleet")
-        .for_each(|up| up.signal(Signal::SIGTERM));
-    traced.exited().await;
 
-    let files = fs::read_dir(fleet.path("")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    let lines: String = files.filter(|name| name.starts_with("trace.")).map(|name| fleet.read(name)).collect();
-    let mut trace: Vec<_> = lines.lines().filter_map(Traced::parse).collect();
-    trace.sort_by(|one, other| one.began.total_cmp(&other.began));
+    let trace = trace_of(&fleet, traced).await;
     let serial = &id[6..];
     let steps: [(&str, &[&str], &[&str]); 3] = [
         ("the 202", &[serial, ".call"], &["HTTP/1.1 202"]),
@@ -65,4 +74,26 @@ async fn a_durable_call_is_synced_before_it_is_acknowledged_started_or_answered(
         eprintln!("{name} came {:.3} ms after its fsync", lead * 1000.0);
         assert!(lead > 0.0, "{name} came before its fsync");
     }
+}
+
+#[tokio::test]
+async fn calls_that_share_an_fsync_are_answered_after_it() {
+    let fleet = Fleet::new();
+    let traced = traced_up(&fleet).await;
+    let link = |index| fleet.path(format!(".toolfleet/nats/jetstream/$G/streams/TF_DURABLE_{index}/batches"));
+    until("batches to be staged in memory", async || (0..4).all(|index| link(index).is_symlink())).await;
+    let staging = fs::read_link(link(0)).unwrap();
+    let call = async |_| {
+        let call = traced.call("add_two_numbers", json!({"a": 1, "b": 2}));
+        call.header("Prefer", "respond-async, wait=60").await.id().to_owned()
+    };
+    let ids: Vec<_> = stream::iter(0..200).map(call).buffer_unordered(50).collect().await;
+
+    let trace = trace_of(&fleet, traced).await;
+    assert!(trace.iter().any(|call| call.has(&["pwrite64(", "/streams/", "Nats-Batch-Id", "finished"])));
+    for id in ids {
+        let answer = trace.iter().find(|call| call.has(&["HTTP/1.1 200", &id])).expect("it was answered");
+        assert!(answer.began > synced_at(&trace, &[&id, ".log", "finished"]), "{id} was answered before its fsync");
+    }
+    until("the scratch folder to go", async || !staging.exists() && !link(0).is_symlink()).await;
 }

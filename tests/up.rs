@@ -3,6 +3,7 @@
 use std::{fs, net::TcpListener, os::unix::fs::PermissionsExt, process::Command};
 
 use axum::http::StatusCode;
+use futures::{StreamExt, stream};
 use sha2::{Digest, Sha256};
 
 use crate::harness::*;
@@ -33,7 +34,9 @@ async fn a_first_start_makes_private_keys_that_other_commands_find() {
         assert!(secret.len() >= 32 && !up.log().contains(secret) && !commands.contains(secret));
     }
     let environment = fleet.embedded_nats().unwrap().proc("environ");
-    assert!(environment.contains("GOGC=200") && !environment.contains("TOOLFLEET_"));
+    assert!(
+        environment.contains("GOGC=200") && environment.contains("GOMEMLIMIT=") && !environment.contains("TOOLFLEET_")
+    );
     assert_contains(&fleet.read(&files[3]), "sync_interval: always");
     let guess = format!("nats://toolfleet:wrong@127.0.0.1:{}", nats_url.port().unwrap());
     assert_contains(fleet.worker().args(["--nats", &guess]).run().await.failure(), "authorization");
@@ -153,4 +156,28 @@ async fn a_release_is_fetched_once_and_only_if_its_checksum_holds() {
     assert_contains(&up.log(), "too old");
     assert_contains(newcomer("nats-path").run().await.text(), "home/.cache/toolfleet/nats-server");
     assert_eq!(mirror.count(), 4);
+}
+
+#[tokio::test]
+async fn writes_in_batches_run_once_when_nats_is_killed_among_them() {
+    let fleet = Fleet::new();
+    let upstream =
+        Upstream::start(async |request| axum::Json(serde_json::from_slice::<Value>(request.body.as_ref()).unwrap()))
+            .await;
+    fleet.tool("send", &format!("http.url = '{}'\nhttp.json = '{{{{ args.n }}}}'", upstream.url));
+    let up = fleet.up().args(["--lease", "2s"]).await;
+    let send = async |n: usize| {
+        let call = || up.call("send", json!({"n": n})).header("Idempotency-Key", &n.to_string());
+        // No attempts means that the gateway does not know the call's fate.
+        let ending = eventually("an ending", async || Some(call().await).filter(|call| call["attempts"] != 0)).await;
+        assert_eq!(ending.data(), n);
+    };
+    let kill = async {
+        for runs in [200, 400] {
+            until("more runs", async || upstream.count() >= runs).await;
+            eventually("a server", async || fleet.embedded_nats()).await.signal(Signal::SIGKILL);
+        }
+    };
+    tokio::join!(stream::iter(0..800).for_each_concurrent(64, send), kill);
+    assert_eq!(upstream.count(), 800);
 }

@@ -128,7 +128,10 @@ pub const GATE: &str = "until [ -e .gate ]; do sleep 0.05; done";
 impl Drop for Fleet {
     fn drop(&mut self) {
         // Again and again, since a script may start another child meanwhile.
-        while self.processes().into_iter().map(|pid| pid.signal(Signal::SIGKILL)).count() > 0 {
+        while let processes @ [_, ..] = &self.processes()[..] {
+            // What tidies up after an `up` ends by itself.
+            let others = processes.iter().filter(|pid| !pid.proc("cmdline").contains("/dev/shm/toolfleet-"));
+            others.for_each(|pid| pid.signal(Signal::SIGKILL));
             std::thread::sleep(Duration::from_millis(5));
         }
         if std::thread::panicking() {

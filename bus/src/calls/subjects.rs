@@ -26,7 +26,7 @@ impl Shard {
         Class::ALL.into_iter().flat_map(|class| (0..SHARDS).map(move |index| Self { class, index }))
     }
 
-    pub(crate) fn on_disk() -> impl Iterator<Item = Self> {
+    pub fn on_disk() -> impl Iterator<Item = Self> {
         Self::all().filter(|shard| shard.class != Class::Quick)
     }
 
@@ -34,7 +34,7 @@ impl Shard {
         self.index < SHARDS
     }
 
-    pub(crate) fn stream(self) -> String {
+    pub fn stream(self) -> String {
         let class = match self.class {
             Class::Quick => "QUICK",
             Class::Durable => "DURABLE",

@@ -51,7 +51,7 @@ pub struct Shared {
     pub(crate) client: async_nats::Client,
     pub(crate) jetstream: async_nats::jetstream::Context,
     pub(crate) replicas: Option<usize>,
-    store_folder: Option<PathBuf>,
+    pub(crate) store_folder: Option<PathBuf>,
     pub(crate) group_commits: HashMap<Shard, GroupCommit>,
     pub(crate) surveyor: Surveyor,
     /// When NATS last refused a write for a call of each class, for lack of room.

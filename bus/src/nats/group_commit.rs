@@ -9,8 +9,10 @@ use tokio::sync::{mpsc, oneshot};
 use super::Write;
 use crate::{Bus, Error, Result, Shard};
 
-/// A batch has a fixed cost of several fsyncs, so fewer writes than this go singly.
+/// A server that stages batches on disk spends several fsyncs on each, so fewer writes than this go singly.
 const SMALLEST_BATCH: usize = 8;
+/// The server of `up` stages them in memory.
+const SMALLEST_LOCAL_BATCH: usize = 3;
 const LARGEST_BATCH: usize = 256;
 
 type Queued = (Write, oneshot::Sender<Result<u64>>);
@@ -34,6 +36,7 @@ impl GroupCommit {
 
 impl CommitQueue {
     pub async fn run(mut self, bus: Bus) {
+        let smallest = if bus.store_folder.is_some() { SMALLEST_LOCAL_BATCH } else { SMALLEST_BATCH };
         let mut group = Vec::new();
         while self.0.recv_many(&mut group, LARGEST_BATCH).await > 0 {
             group.retain(|(_, reply)| !reply.is_closed());
@@ -42,7 +45,7 @@ impl CommitQueue {
             let mut calls = HashSet::with_capacity(group.len());
             let rivals: Vec<_> = group.extract_if(.., |(write, _)| !calls.insert(write.among.clone())).collect();
             let mut results = match group.len() {
-                ..SMALLEST_BATCH => singly(&bus, &group).await,
+                count if count < smallest => singly(&bus, &group).await,
                 count => match together(&bus, &group).await {
                     Ok(last) => (last + 1 - count as u64..=last).map(Ok).collect(),
                     Err(Error::Unconfirmed) => vec![Err(Error::Unconfirmed); count],

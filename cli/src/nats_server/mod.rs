@@ -4,6 +4,7 @@ mod debian;
 mod process;
 mod program;
 mod release;
+mod staging;
 
 use std::{
     net::{Ipv4Addr, TcpListener},

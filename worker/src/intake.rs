@@ -6,20 +6,29 @@ use std::{
         Arc, Weak,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures::{FutureExt, Stream, StreamExt};
-use tokio::sync::{Mutex, Notify};
+use tokio::{
+    sync::{Mutex, Notify},
+    time::timeout,
+};
 use toolfleet_bus::{Lane, LanePull, Result};
 use toolfleet_protocol::Slug;
 use toolfleet_telemetry::LaneReport;
 
-use crate::{job, slots::Slot, worker::Core};
+use crate::{
+    job,
+    pace::{Pace, Pulled, Step},
+    slots::Slot,
+    worker::Core,
+};
 
 /// How long a pull stays open for calls yet to come. It holds slots meanwhile, so it is short.
 const LINGER: Duration = Duration::from_millis(25);
-const LARGEST_PULL: usize = 128;
+/// How long an entry may take to be stored after its ring.
+const STORING_TIME: Duration = Duration::from_millis(15);
 /// How long a lane's task outlives its last call.
 const IDLE_LIFE: Duration = Duration::from_secs(60);
 /// How many calls of a lane may wait in this worker, for a limit or a retry. The rest stay in the queue.
@@ -34,6 +43,8 @@ pub struct Intake {
     lane: Lane,
     pub report: LaneReport,
     rung: Notify,
+    /// Since the last pull.
+    rings: AtomicUsize,
     /// The lanes of one tool queue here for a slot, so that a tool with many tenants gets one turn like any other.
     turnstile: Arc<Mutex<()>>,
     waiting: AtomicUsize,
@@ -77,6 +88,7 @@ struct Lanes {
 impl Lanes {
     fn ring(&mut self, lane: &Lane) {
         if let Some(intake) = self.intakes.get(lane).and_then(Weak::upgrade) {
+            intake.rings.fetch_add(1, Relaxed);
             return intake.rung.notify_one();
         }
         if lane.held || self.core.roster.get(&lane.tool).is_none() {
@@ -86,6 +98,7 @@ impl Lanes {
             lane: lane.clone(),
             report: self.core.activities.lane(&lane.tool, &lane.tenant),
             rung: Notify::new(),
+            rings: AtomicUsize::new(1),
             turnstile: self.turnstiles.entry(lane.tool.clone()).or_default().clone(),
             waiting: AtomicUsize::new(0),
             waiting_in_all: self.waiting.clone(),
@@ -105,15 +118,17 @@ impl Lanes {
 impl Intake {
     async fn serve(self: &Arc<Self>, core: &Arc<Core>) -> Result<()> {
         let mut pull = core.bus.pull_from(&self.lane).await?;
-        let (mut wanted, mut lease_set_on) = (2, None);
+        let (mut pace, mut lease_set_on) = (Pace::default(), None);
         loop {
             let turn = async {
-                if wanted == 0 {
-                    tokio::time::timeout(IDLE_LIFE, self.rung.notified()).await.ok()?;
-                }
+                let wanted = match pace.next() {
+                    Step::Pull(wanted) => wanted,
+                    Step::LookAgain => timeout(STORING_TIME, self.rung.notified()).await.map_or(1, |()| 1),
+                    Step::Rest => timeout(IDLE_LIFE, self.rung.notified()).await.map(|()| 1).ok()?,
+                };
                 self.room_to_wait().await;
                 let _turn = self.turnstile.lock().await;
-                Some(core.slots.take_several(wanted.max(2)).await)
+                Some(core.slots.take_several(wanted).await)
             };
             let Some(slots) = core.draining.run_until_cancelled(turn).await.flatten() else { return Ok(()) };
             if core.roster.get(&self.lane.tool).is_none() {
@@ -124,32 +139,33 @@ impl Intake {
                 lease_set_on = core.bus.connected_since();
                 core.bus.set_lease(&self.lane, core.settings.lease).await?;
             }
-            // This pull answers every ring so far.
-            self.rung.notified().now_or_never();
-            let asked = slots.num_permits();
-            let got = self.pull(core, &mut pull, slots).await?;
-            wanted = if got == asked { wanted.max(2 * got) } else { 2 * got }.min(LARGEST_PULL);
+            pace.note(self.pull(core, &mut pull, slots).await?, Instant::now());
         }
     }
 
     /// Starts a job for each call that comes. Never cut short, since calls on their way would be stranded.
-    async fn pull(self: &Arc<Self>, core: &Arc<Core>, pull: &mut LanePull, mut slots: Slot) -> Result<usize> {
-        let asked = slots.num_permits();
+    async fn pull(self: &Arc<Self>, core: &Arc<Core>, pull: &mut LanePull, mut slots: Slot) -> Result<Pulled> {
+        // This pull answers every ring so far.
+        self.rung.notified().now_or_never();
+        let rings = self.rings.swap(0, Relaxed);
+        let mut pulled =
+            Pulled { rings, asked: slots.num_permits(), lingered: !core.slots.are_sought(), got: 0, behind: 0 };
         // In a backlog of a million, NATS can need longer than a pull lingers to find the first call. A pull that does
         // not linger waits for that search.
-        for linger in [LINGER, Duration::ZERO].into_iter().skip(core.slots.are_sought().into()) {
-            pull.ask(asked, linger).await?;
+        for linger in [LINGER, Duration::ZERO].into_iter().skip((!pulled.lingered).into()) {
+            pull.ask(pulled.asked, linger).await?;
             while let Some(delivery) = pull.next().await? {
+                (pulled.got, pulled.behind) = (pulled.got + 1, delivery.behind);
                 let slot = slots.split(1).expect("no more come than were asked for");
                 if let Some(hold) = core.held.insert(delivery) {
                     core.tasks.spawn(job::run(core.clone(), self.clone(), hold, slot));
                 }
             }
-            if slots.num_permits() < asked {
+            if pulled.got > 0 {
                 break;
             }
         }
-        Ok(asked - slots.num_permits())
+        Ok(pulled)
     }
 
     async fn room_to_wait(&self) {
@@ -159,7 +175,7 @@ impl Intake {
                 return;
             }
             // Room that other lanes free is not announced.
-            let _ = tokio::time::timeout(Duration::from_millis(250), self.room_freed.notified()).await;
+            let _ = timeout(Duration::from_millis(250), self.room_freed.notified()).await;
         }
     }
 

@@ -10,6 +10,7 @@ mod http;
 mod intake;
 mod job;
 mod limits;
+mod pace;
 mod roster;
 mod slots;
 mod tool;

@@ -28,6 +28,8 @@ pub struct Delivery {
     pub entry: Entry,
     /// Whether the entry has been handed out before.
     pub repeated: bool,
+    /// How many entries the lane had left to hand out.
+    pub behind: usize,
     bus: Bus,
     reply: Subject,
 }
@@ -129,13 +131,20 @@ impl Delivery {
         let message = async_nats::jetstream::Message { message, context: bus.jetstream.clone() };
         let info = message.info().map_err(|error| Error::Unreadable(error.to_string()))?;
         let (entry, repeated) = (Entry::read(info.stream_sequence, &message.payload)?, info.delivered > 1);
+        let behind = info.pending as usize;
         if entry.envelope.v > Envelope::FORMAT {
             return Err(Error::Unreadable(format!(
                 "the call is in format {}, so upgrade this worker",
                 entry.envelope.v
             )));
         }
-        Ok(Self { entry, repeated, bus: bus.clone(), reply: message.message.reply.expect("it had delivery info") })
+        Ok(Self {
+            entry,
+            repeated,
+            behind,
+            bus: bus.clone(),
+            reply: message.message.reply.expect("it had delivery info"),
+        })
     }
 
     /// Takes the entry off the queue. Only for a call that has ended: the sweeper removes what is acknowledged.

@@ -1,21 +1,15 @@
 //! Messages between processes that are not stored. Losing one costs time, never correctness.
 
-use std::{collections::HashSet, mem, sync::Arc, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::{sync::Notify, task::JoinHandle};
 use toolfleet_protocol::{CallId, lifecycle::Interruption};
 
-use super::Lane;
 use crate::{Bus, Error, Result};
 
 const SIGNALS: &str = "tf.signal";
-const DOORBELL: &str = "tf.ring";
-/// The shortest time between two rings for a lane that keeps getting calls.
-const RING_INTERVAL: Duration = Duration::from_millis(15);
 /// How long silence takes to mean "no".
 const ANSWER_TIME: Duration = Duration::from_secs(1);
 
@@ -58,13 +52,6 @@ impl Bus {
         Ok(messages.filter_map(|message| std::future::ready(serde_json::from_slice(&message.payload).ok())))
     }
 
-    /// The lanes that gateways have just added calls to.
-    pub async fn rings(&self) -> Result<impl Stream<Item = Lane> + Unpin + use<>> {
-        let messages = self.client.subscribe(DOORBELL).await.map_err(Error::unavailable)?;
-        let lane = |payload: &[u8]| Lane::from_entries(std::str::from_utf8(payload).ok()?);
-        Ok(messages.filter_map(move |message| std::future::ready(lane(&message.payload))))
-    }
-
     pub async fn ask(&self, topic: Topic<'_>, id: CallId) -> bool {
         let answer = self.request(topic.subject().into(), None, id.to_string().into());
         matches!(tokio::time::timeout(ANSWER_TIME, answer).await, Ok(Ok(_)))
@@ -80,61 +67,5 @@ impl Bus {
             }
         }
         Ok(())
-    }
-}
-
-/// Wakes workers for lanes with new calls, so that they need no open pull on idle ones.
-pub struct Doorbell {
-    rings: Arc<Rings>,
-    ringer: JoinHandle<()>,
-    bus: Bus,
-}
-
-#[derive(Default)]
-struct Rings {
-    /// Lanes that got a call since the last round, and those rung in it.
-    lanes: Mutex<(HashSet<Lane>, HashSet<Lane>)>,
-    due: Notify,
-}
-
-impl Doorbell {
-    pub fn new(bus: Bus) -> Self {
-        let rings = Arc::<Rings>::default();
-        Self { ringer: tokio::spawn(ring_in_rounds(bus.clone(), rings.clone())), rings, bus }
-    }
-
-    /// Rings at once for a quiet lane, and always once more shortly after, when the entry is surely stored.
-    pub async fn ring(&self, lane: Lane) {
-        let quiet = {
-            let (due, just_rung) = &mut *self.rings.lanes.lock();
-            !due.contains(&lane) && due.insert(lane.clone()) && !just_rung.contains(&lane)
-        };
-        self.rings.due.notify_one();
-        if quiet {
-            self.bus.tell(DOORBELL, lane.entries().into()).await;
-        }
-    }
-}
-
-async fn ring_in_rounds(bus: Bus, rings: Arc<Rings>) {
-    loop {
-        tokio::time::sleep(RING_INTERVAL).await;
-        let round = {
-            let (due, just_rung) = &mut *rings.lanes.lock();
-            *just_rung = mem::take(due);
-            just_rung.clone()
-        };
-        if round.is_empty() {
-            rings.due.notified().await;
-        }
-        for lane in round {
-            bus.tell(DOORBELL, lane.entries().into()).await;
-        }
-    }
-}
-
-impl Drop for Doorbell {
-    fn drop(&mut self) {
-        self.ringer.abort();
     }
 }

@@ -112,3 +112,26 @@ async fn a_small_disk_refuses_calls_in_time_and_recovers() {
     }
     gateway.call("echo", json!({"text": "x"})).await.data();
 }
+
+#[tokio::test]
+async fn a_tenant_that_fills_a_bound_shuts_out_only_itself() {
+    for (bound, value, bytes, named) in [
+        ("--max-disk", "8MB", 100_000, "of disk"),
+        ("--max-disk", "8MB", 400_000, "of disk"),
+        ("--max-calls", "60", 1, "idempotency keys"),
+    ] {
+        let fleet = Fleet::new();
+        let up = fleet.up().args([bound, value]).await;
+        let send = |tenant: &str, key: usize, bytes: usize| {
+            let call = up.call("add_two_numbers", json!({"a": 1, "b": 2, "pad": "x".repeat(bytes)}));
+            call.header("Toolfleet-Tenant", tenant).header("Idempotency-Key", &key.to_string())
+        };
+        let mut key = 0;
+        while send("greedy", key, bytes).await.status == 200 {
+            key += 1;
+        }
+        assert_contains(send("greedy", key, bytes).await.error(429, "overloaded"), named);
+        assert_eq!(send("modest", 0, bytes).await.data()["sum"], 3);
+        assert_contains(send("greedy", key, bytes).await.error(429, "overloaded"), named);
+    }
+}

@@ -18,4 +18,4 @@ pub use state::{
     Presence, Resealed, Role, Sealed, Store, StoredConnection, StoredFile, Table, TenantRow, TenantStatus, Tokens,
     Versioned, owner_key, token,
 };
-pub use upkeep::{LaneLoad, Room, Survey, Sweeper};
+pub use upkeep::{Holding, LaneLoad, Newcomer, Room, Survey, Sweeper};

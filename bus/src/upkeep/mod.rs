@@ -5,6 +5,7 @@ mod blobs;
 mod erase;
 mod eviction;
 mod floors;
+mod holdings;
 mod idle_lanes;
 mod overdue;
 mod room;
@@ -12,7 +13,8 @@ mod survey;
 mod surveyor;
 mod sweeper;
 
-pub use room::Room;
+pub use holdings::Holding;
+pub use room::{Newcomer, Room};
 pub use survey::{LaneLoad, Survey};
 pub(crate) use surveyor::Surveyor;
 pub use sweeper::Sweeper;

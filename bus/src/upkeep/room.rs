@@ -4,10 +4,25 @@ use std::time::Duration;
 
 use toolfleet_protocol::{Class, Tenant};
 
-use super::Survey;
+use super::{Holding, Survey};
 
 /// The disk set aside for each unfinished call, so that it can be started and ended.
 const RECORD_BYTES: u64 = 1024;
+/// A tenant that holds less than this fraction of a bound may go as far past it.
+const RESERVE_DIVISOR: u64 = 10;
+
+/// A call that asks for room.
+#[derive(Clone, Copy)]
+pub struct Newcomer<'a> {
+    pub class: Class,
+    pub tenant: &'a Tenant,
+    /// The tenant's calls that were admitted since the survey.
+    pub calls: u64,
+    /// Its arguments, and all that were admitted since the survey.
+    pub bytes: u64,
+    /// What the tenant holds, where that has been looked into.
+    pub holding: Option<Holding>,
+}
 
 /// Bounds on what calls take in NATS. Each stored call also costs the server about 1 KB of memory.
 #[derive(Debug, Clone)]
@@ -55,18 +70,28 @@ impl Room {
         survey.capacity.map_or(self.disk_bytes, |capacity| self.disk_bytes.min(capacity / 2))
     }
 
-    /// Names the bound that one more call would pass, given what was admitted since the survey.
-    pub fn shortage(&self, survey: &Survey, class: Class, tenant: &Tenant, calls: u64, bytes: u64) -> Option<String> {
+    /// Names the bound that one more call would pass.
+    pub fn shortage(&self, survey: &Survey, call: &Newcomer) -> Option<String> {
+        let Newcomer { class, tenant, calls, bytes, holding } = *call;
         let (size, disk_limit) = (bytesize::ByteSize, self.disk_limit(survey));
+        let unfinished = survey.unfinished_of(tenant) + calls;
+        // Or a tenant that fills a bound would shut out all others, for as long as its backlog or its keys last.
+        let is_past = |bound: u64, all: u64, own: &dyn Fn(Holding) -> u64| {
+            let reserve = bound / RESERVE_DIVISOR;
+            all >= bound.saturating_add(if holding.is_some_and(|holding| own(holding) < reserve) { reserve } else { 0 })
+        };
         let disk = || durable_bytes(survey) + survey.blob_bytes(Class::Quick) + 2 * calls * RECORD_BYTES + bytes;
-        let stored = survey.unfinished() + survey.finished(Class::Keyed);
-        if survey.unfinished_of(tenant) + calls >= self.queued_per_tenant {
+        let stored = || survey.unfinished() + survey.finished(Class::Keyed) + calls;
+        let is_quick = class == Class::Quick;
+        if unfinished >= self.queued_per_tenant {
             Some(format!("the tenant has reached its limit of {} unfinished calls", self.queued_per_tenant))
-        } else if class != Class::Quick && stored + calls >= self.calls {
+        } else if !is_quick && is_past(self.calls, stored(), &|own| own.keys + unfinished) {
             Some(format!("the fleet has reached its limit of {} unfinished calls and idempotency keys", self.calls))
-        } else if class == Class::Quick && survey.log_bytes(class) + bytes >= self.memory_bytes {
+        } else if is_quick && is_past(self.memory_bytes, survey.log_bytes(class) + bytes, &|own| own.memory_bytes) {
             Some(format!("quick calls have filled their limit of {} of memory", size(self.memory_bytes)))
-        } else if (class != Class::Quick || survey.blob_bytes(class) > disk_limit / 4) && disk() >= disk_limit {
+        } else if (!is_quick || survey.blob_bytes(class) > disk_limit / 4)
+            && is_past(disk_limit, disk(), &|own| own.disk_bytes + unfinished * RECORD_BYTES)
+        {
             Some(format!("calls have filled their limit of {} of disk", size(disk_limit)))
         } else {
             None

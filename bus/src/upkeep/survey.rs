@@ -109,17 +109,21 @@ impl Survey {
     }
 
     pub fn blob_bytes(&self, class: Class) -> u64 {
-        self.streams.get(blob_stream(class).0).map_or(0, |stream| stream.bytes)
+        self.stream(blob_stream(class).0).bytes
     }
 
     pub fn file_bytes(&self) -> u64 {
-        self.streams.get(Store::Files.stream()).map_or(0, |stream| stream.bytes)
+        self.stream(Store::Files.stream()).bytes
     }
 
     /// All that calls and files take on disk.
     pub fn disk_bytes(&self) -> u64 {
         let logs = self.log_bytes(Class::Durable) + self.log_bytes(Class::Keyed);
         logs + self.blob_bytes(Class::Quick) + self.blob_bytes(Class::Durable) + self.file_bytes()
+    }
+
+    pub(super) fn stream(&self, name: &str) -> StreamLoad {
+        self.streams.get(name).copied().unwrap_or_default()
     }
 
     pub(super) fn has_same_streams(&self, other: &Self) -> bool {

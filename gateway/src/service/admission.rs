@@ -2,22 +2,27 @@
 
 use std::{
     collections::HashMap,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
-use toolfleet_bus::{Bus, Lane, Room, Survey};
+use toolfleet_bus::{Bus, Holding, Lane, Newcomer, Room, Survey};
 use toolfleet_protocol::{CallError, Code, Tenant};
 
 /// A survey younger than this is good enough to refuse on.
 const FRESH: Duration = Duration::from_millis(50);
 /// How long a lane is taken to exist. The sweeper only closes lanes that have been empty for far longer.
 const LANE_KNOWN_FOR: Duration = Duration::from_secs(60);
+/// How long an estimate of what each tenant holds is used.
+const HOLDINGS_KNOWN_FOR: Duration = Duration::from_secs(10);
 
 pub struct Admission {
     bus: Bus,
     room: Room,
     books: Mutex<Books>,
+    /// Held by the one request that has the holdings estimated.
+    estimating: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -27,23 +32,22 @@ struct Books {
     calls: HashMap<Tenant, u64>,
     bytes: u64,
     opened: HashMap<Lane, Instant>,
+    /// Estimated only when room is out.
+    holdings: Option<(Instant, HashMap<Tenant, Holding>)>,
 }
 
 impl Admission {
     pub fn new(bus: Bus, room: Room) -> Self {
-        Self { bus, room, books: Mutex::default() }
+        Self { bus, room, books: Mutex::default(), estimating: Default::default() }
     }
 
     /// Makes sure that there is room for a call, and a lane to put it in.
     pub async fn admit(&self, lane: &Lane, bytes: u64) -> Result<(), CallError> {
         // Without a survey NATS is away, and the write itself waits for it or fails.
         if let Ok(survey) = self.bus.survey()
-            && let Err(shortage) = self.count(&survey, lane, bytes)
+            && self.count(&survey, lane, bytes).is_err()
         {
-            if survey.began_at.elapsed() < FRESH {
-                return Err(shortage);
-            }
-            self.count(&*Box::pin(self.bus.fresh_survey()).await?, lane, bytes)?;
+            Box::pin(self.look_closer(survey, lane, bytes)).await?;
         }
         if !self.is_open(lane) {
             let asked_at = Instant::now();
@@ -58,15 +62,36 @@ impl Admission {
         self.books.lock().opened.retain(|lane, _| lane.tenant != *tenant);
     }
 
+    /// Before a call is refused, checks that room is still out, and that its tenant is among those who took it.
+    async fn look_closer(&self, mut survey: Arc<Survey>, lane: &Lane, bytes: u64) -> Result<(), CallError> {
+        if survey.began_at.elapsed() >= FRESH {
+            survey = self.bus.fresh_survey().await?;
+            if self.count(&survey, lane, bytes).is_ok() {
+                return Ok(());
+            }
+        }
+        let _alone = self.estimating.lock().await;
+        if self.books.lock().holdings.is_none()
+            && let Ok(holdings) = self.bus.holdings(&survey).await
+        {
+            self.books.lock().holdings = Some((Instant::now(), holdings));
+        }
+        self.count(&survey, lane, bytes)
+    }
+
     fn count(&self, survey: &Survey, lane: &Lane, bytes: u64) -> Result<(), CallError> {
         let books = &mut *self.books.lock();
         if books.survey_began_at < Some(survey.began_at) {
             (books.survey_began_at, books.bytes) = (Some(survey.began_at), 0);
             books.calls.clear();
             books.opened.retain(|_, opened_at| opened_at.elapsed() < LANE_KNOWN_FOR);
+            books.holdings.take_if(|(at, _)| at.elapsed() > HOLDINGS_KNOWN_FOR);
         }
+        let holding = books.holdings.as_ref().map(|(_, all)| all.get(&lane.tenant).copied().unwrap_or_default());
         let calls = books.calls.entry(lane.tenant.clone()).or_default();
-        if let Some(shortage) = self.room.shortage(survey, lane.class, &lane.tenant, *calls, books.bytes + bytes) {
+        let call =
+            Newcomer { class: lane.class, tenant: &lane.tenant, calls: *calls, bytes: books.bytes + bytes, holding };
+        if let Some(shortage) = self.room.shortage(survey, &call) {
             return Err(CallError::new(Code::Overloaded, format!("{shortage}; try again shortly")));
         }
         *calls += 1;

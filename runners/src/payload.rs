@@ -8,6 +8,9 @@ use serde_json::value::RawValue;
 use toolfleet_protocol::{Failure, Json, bounds};
 
 pub const BINARY: &str = "application/octet-stream";
+/// The levels of a value that a form takes apart. What is deeper stays JSON.
+pub const FIELDS_AND_ITEMS: usize = 2;
+const MOST_KEY_BYTES: usize = 32 << 20;
 
 /// Adds to a tool's output, unless that would pass the limit.
 pub fn append(output: &mut Vec<u8>, more: &[u8]) -> Result<(), Failure> {
@@ -55,10 +58,23 @@ pub fn plain(value: &RawValue) -> Option<Cow<'_, str>> {
 }
 
 /// The fields of an object as text, with a pair for each item of a list and none for null.
-pub fn pairs(object: &RawValue) -> Vec<(String, String)> {
+pub fn pairs(object: &RawValue) -> Result<Vec<(String, String)>, Failure> {
+    check_keys(object, FIELDS_AND_ITEMS)?;
     let mut pairs = Vec::new();
     for (name, value) in fields(object).unwrap_or_default() {
         pairs.extend(each(value).filter_map(plain).map(|value| (name.clone(), value.into_owned())));
     }
-    pairs
+    Ok(pairs)
+}
+
+/// A key is written again for each value under it, so small arguments could make a vast request.
+pub fn check_keys(value: &RawValue, levels: usize) -> Result<(), Failure> {
+    fn key_bytes(value: &RawValue, levels: usize, above: usize) -> usize {
+        let Some(levels) = levels.checked_sub(1) else { return above };
+        let fields = fields(value).into_iter().flatten().map(|(key, field)| (key.len(), field));
+        let members = fields.chain(items(value).into_iter().flatten().map(|item| (1, item)));
+        above + members.map(|(key, member)| key_bytes(member, levels, above + key)).sum::<usize>()
+    }
+    let refusal = || format!("the keys, each repeated for its values, take more than {MOST_KEY_BYTES} bytes");
+    if key_bytes(value, levels, 0) > MOST_KEY_BYTES { Err(Failure::rejected(refusal())) } else { Ok(()) }
 }

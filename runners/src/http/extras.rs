@@ -79,7 +79,7 @@ fn render_pairs(
 ) -> Result<Vec<(String, String)>, Failure> {
     let mut pairs: Vec<(String, String)> = Vec::new();
     for layer in layers {
-        let more = layer.render(scope)?.map(|object| payload::pairs(object.as_raw())).unwrap_or_default();
+        let more = layer.render(scope)?.map(|object| payload::pairs(object.as_raw())).transpose()?.unwrap_or_default();
         pairs.retain(|(old, _)| !more.iter().any(|(new, _)| same(old, new)));
         pairs.extend(more);
     }

@@ -163,7 +163,8 @@ impl HttpTool {
             None => return Ok(request),
             Some(Body::Json(shape)) => ("application/json", shape.render(scope)?.map(|json| json.as_str().to_owned())),
             Some(Body::Form(shape)) => {
-                (FORM, shape.render(scope)?.map(|form| encode_pairs(&payload::pairs(form.as_raw()))))
+                let pairs = shape.render(scope)?.map(|form| payload::pairs(form.as_raw())).transpose()?;
+                (FORM, pairs.as_deref().map(encode_pairs))
             }
             Some(Body::Text(template)) => ("text/plain; charset=utf-8", template.render(scope)?),
         };

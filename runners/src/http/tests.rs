@@ -182,3 +182,14 @@ async fn a_redirect_keeps_credentials_at_home_and_does_not_hide_a_write() {
     }
     assert_eq!(elsewhere.count(), 1);
 }
+
+#[tokio::test]
+async fn a_long_key_is_not_repeated_without_end() {
+    let api = StandIn::always(200, "").await;
+    let arguments = serde_json::json!({ "k".repeat(10_000): vec![0; 10_000] }).to_string();
+    for place in ["form", "query"] {
+        let sandbox = tool(&api.url, &format!("url = 'BASE'\n{place} = '{{{{ args }}}}'"));
+        assert!(sandbox.call("t", &arguments).await.unwrap_err().message.contains("each repeated"), "{place}");
+    }
+    assert_eq!(api.count(), 0);
+}

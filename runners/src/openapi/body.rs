@@ -7,13 +7,10 @@ use toolfleet_protocol::Failure;
 
 use super::{
     document::Document,
-    parameter::{Location, Parameter, check_keys},
+    parameter::{Location, Parameter},
     schema::Converter,
 };
 use crate::{http, payload};
-
-/// The levels of a value that a form takes apart. What is deeper stays JSON.
-const FIELDS_AND_ITEMS: usize = 2;
 
 #[derive(Serialize)]
 pub struct Body {
@@ -144,7 +141,7 @@ impl File {
 }
 
 fn form(value: &RawValue, styled: &[Parameter]) -> Result<String, Failure> {
-    check_keys(value, FIELDS_AND_ITEMS)?;
+    payload::check_keys(value, payload::FIELDS_AND_ITEMS)?;
     let write = |(name, field): (String, &RawValue)| match styled.iter().find(|styled| styled.name == name) {
         Some(styled) => styled.write(field),
         None => Ok(http::encode_pairs(
@@ -160,7 +157,7 @@ fn form(value: &RawValue, styled: &[Parameter]) -> Result<String, Failure> {
 
 /// Written here, since reqwest's form is a stream that a redirect could not send again.
 fn multipart(value: &RawValue, files: &[String], types: &[(String, String)]) -> Result<(String, Vec<u8>), Failure> {
-    check_keys(value, FIELDS_AND_ITEMS)?;
+    payload::check_keys(value, payload::FIELDS_AND_ITEMS)?;
     // Content cannot hold its own digest, and a retry sends the same bytes.
     let boundary = &blake3::hash(value.get().as_bytes()).to_hex()[..40];
     let quoted = |text: &str| text.replace('"', "%22").replace('\r', "%0D").replace('\n', "%0A").replace('\\', "%5C");

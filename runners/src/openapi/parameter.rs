@@ -10,8 +10,6 @@ use crate::{
     template::{EMPTY_IN_URL, URL_ESCAPED},
 };
 
-const MOST_KEY_BYTES: usize = 32 << 20;
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Location {
@@ -68,7 +66,7 @@ impl Parameter {
         let name = utf8_percent_encode(&self.name, URL_ESCAPED).to_string();
         let (lead, separator, is_named) = match (self.style, self.location) {
             (Style::DeepObject, _) => {
-                return check_keys(value, usize::MAX).map(|()| deep_pairs(&name, value).join("&"));
+                return payload::check_keys(value, usize::MAX).map(|()| deep_pairs(&name, value).join("&"));
             }
             (Style::Simple, Location::Path | Location::Header) => ("", ",", false),
             (Style::Label, _) => (".", ".", false),
@@ -113,18 +111,6 @@ impl Parameter {
             _ => utf8_percent_encode(text, if self.keeps_slashes { ALL_BUT_SLASHES } else { URL_ESCAPED }).to_string(),
         }
     }
-}
-
-/// A key is written again for each value under it, so small arguments could make a vast request.
-pub fn check_keys(value: &RawValue, levels: usize) -> Result<(), Failure> {
-    fn key_bytes(value: &RawValue, levels: usize, above: usize) -> usize {
-        let Some(levels) = levels.checked_sub(1) else { return above };
-        let fields = payload::fields(value).into_iter().flatten().map(|(key, field)| (key.len(), field));
-        let members = fields.chain(payload::items(value).into_iter().flatten().map(|item| (1, item)));
-        above + members.map(|(key, member)| key_bytes(member, levels, above + key)).sum::<usize>()
-    }
-    let refusal = || format!("the keys, each repeated for its values, take more than {MOST_KEY_BYTES} bytes");
-    if key_bytes(value, levels, 0) > MOST_KEY_BYTES { Err(Failure::rejected(refusal())) } else { Ok(()) }
 }
 
 /// `name[key]=value`, to any depth.

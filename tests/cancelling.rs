@@ -63,3 +63,13 @@ async fn a_hang_up_cancels_a_quick_call_and_leaves_a_durable_one() {
     assert_eq!(resumed.finish().await["successful"], true);
     until("the durable call", async || up.get("/v1/calls?tool=send").await["calls"][0]["successful"] == true).await;
 }
+
+#[tokio::test]
+async fn a_request_with_no_body_does_not_cancel_all_calls() {
+    let fleet = Fleet::new();
+    fleet.script("held", "", GATE);
+    let up = fleet.up().await;
+    up.call("held", json!({})).detach().await;
+    assert_contains(up.api().post("/v1/calls/cancel", json!({})).body("").await.error(400, "invalid_request"), "`{}`");
+    assert_eq!(up.api().post("/v1/calls/cancel", json!({})).await["cancelled"], 1);
+}

@@ -70,3 +70,16 @@ async fn a_retry_finds_its_call_after_the_schema_has_tightened() {
     send("second").await.error(422, "invalid_arguments");
     assert_eq!(fleet.read("tools/notify/.sent"), "\n");
 }
+
+#[tokio::test]
+async fn a_rerun_that_is_sent_twice_with_a_key_runs_once() {
+    let fleet = Fleet::new();
+    fleet.script("send", "", "echo run >> runs");
+    let up = fleet.up().await;
+    let first = up.call("send", json!({})).header("Idempotency-Key", "k").await;
+    let rerun = |header| up.api().post(&format!("/v1/calls/{}/rerun", first.id()), json!({})).header(header, "k");
+    let (second, again) = (rerun("Idempotency-Key").await, rerun("Toolfleet-Retry-Key").await);
+    assert!(second.id() != first.id() && second.id() == again.id());
+    up.api().finished(second.id()).await.data();
+    assert_eq!(fleet.read("tools/send/runs"), "run\nrun\n");
+}

@@ -5,7 +5,7 @@ use std::{convert::Infallible, time::Duration};
 use axum::{
     body::Body,
     extract::{Path, State},
-    http::header,
+    http::{HeaderMap, header},
     response::{IntoResponse, Redirect},
 };
 use futures::StreamExt;
@@ -15,7 +15,7 @@ use toolfleet_gateway::service::{CallQuery, EventBatch, Timeline};
 use toolfleet_protocol::{CallId, Json};
 
 use crate::{
-    Console, excerpt,
+    Console, excerpt, guard,
     problem::{Problem, Result},
     visit::{Fields, Visit, done},
 };
@@ -114,6 +114,7 @@ pub async fn cancel(visit: Visit, Path(id): Path<CallId>) -> Result {
     done(format!("calls/{id}"), "ended")
 }
 
-pub async fn rerun(visit: Visit, Path(id): Path<String>) -> Result {
-    done(format!("calls/{}", visit.service.rerun(&visit.caller, &id).await?.envelope().id), "rerun")
+pub async fn rerun(visit: Visit, Path(id): Path<String>, request: HeaderMap) -> Result {
+    let watch = visit.service.rerun(&visit.caller, &id, guard::text(&request, "toolfleet-retry-key")).await?;
+    done(format!("calls/{}", watch.envelope().id), "rerun")
 }

@@ -1,6 +1,12 @@
 //! Calls that were made before.
 
-use axum::{Json, http::HeaderMap, response::Response};
+use axum::{
+    Json,
+    body::HttpBody,
+    extract::{FromRequest, Request},
+    http::HeaderMap,
+    response::Response,
+};
 use serde::Serialize;
 use toolfleet_protocol::{Call, CallError, Code, Event};
 
@@ -10,7 +16,7 @@ use super::{
     request::{self, JsonBody, Path, Prefer, Query},
     stream::{self, Format},
 };
-use crate::service::{CallDetails, CallJson, CallPage, CallQuery, Caller, Refusal};
+use crate::service::{CallDetails, CallJson, CallPage, CallQuery, Caller, Refusal, Submission};
 
 #[derive(Serialize, utoipa::ToSchema)]
 pub struct Cancelled {
@@ -27,11 +33,14 @@ pub async fn list(service: State, caller: Caller, Query(query): Query<CallQuery>
 /// Cancels every unfinished call that matches the filters.
 #[utoipa::path(post, path = "/v1/calls/cancel", operation_id = "cancel_calls", tag = "calls", request_body = CallQuery,
     responses((status = 200, description = "How many were cancelled", body = Cancelled)))]
-pub async fn cancel_all(
-    service: State,
-    caller: Caller,
-    JsonBody(query): JsonBody<CallQuery>,
-) -> Result<Json<Cancelled>, Refusal> {
+pub async fn cancel_all(service: State, caller: Caller, request: Request) -> Result<Json<Cancelled>, Refusal> {
+    // A request for one call with an empty id ends up here, if anything on its way tidies the path.
+    if request.body().is_end_stream() {
+        return Err(
+            CallError::new(Code::InvalidRequest, "the body is empty: give filters, or `{}` for all calls").into()
+        );
+    }
+    let JsonBody::<CallQuery>(query) = JsonBody::from_request(request, &()).await?;
     if query.limit.is_some() || query.cursor.is_some() {
         return Err(CallError::new(Code::InvalidRequest, "`limit` and `cursor` only apply to listing").into());
     }
@@ -89,12 +98,19 @@ pub async fn cancel(service: State, caller: Caller, Path(id): Path<String>) -> R
 }
 
 /// Makes a new call with the tool, arguments, agent and user of a finished one.
-#[utoipa::path(post, path = "/v1/calls/{id}/rerun", operation_id = "rerun_call", tag = "calls", params(("id" = String, Path)),
+#[utoipa::path(post, path = "/v1/calls/{id}/rerun", operation_id = "rerun_call", tag = "calls",
+    params(("id" = String, Path), ("Idempotency-Key" = Option<String>, Header, description = "The same key gives the same new call")),
     responses(
         (status = 200, description = "The new call, which has already ended", body = Call),
         (status = 202, description = "The new call", body = Call, headers(("Location" = String))),
     ))]
-pub async fn rerun(service: State, caller: Caller, Path(id): Path<String>) -> Result<Response, Refusal> {
-    let watch = service.rerun(&caller, &id).await?;
+pub async fn rerun(
+    service: State,
+    caller: Caller,
+    Path(id): Path<String>,
+    headers: HeaderMap,
+) -> Result<Response, Refusal> {
+    let Submission { idempotency_key, retry_key, .. } = request::submission(&headers)?;
+    let watch = service.rerun(&caller, &id, idempotency_key.or(retry_key).as_deref()).await?;
     Ok(detached(watch.envelope().id, watch.at_once().await?))
 }

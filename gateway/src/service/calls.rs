@@ -64,8 +64,8 @@ impl Service {
         Ok(self.finished(&ending).await?)
     }
 
-    /// Makes a new, detached call like a finished one.
-    pub async fn rerun(self: &Arc<Self>, caller: &Caller, id: &str) -> Result<Watch, Refusal> {
+    /// Makes a new, detached call like a finished one. A request that is repeated with its `key` gets the same call.
+    pub async fn rerun(self: &Arc<Self>, caller: &Caller, id: &str, key: Option<&str>) -> Result<Watch, Refusal> {
         caller.require_full_operator()?;
         let entry = self.find(caller, id).await?;
         if self.bus.settled_head(&entry.envelope).await?.ending().is_none() {
@@ -76,8 +76,17 @@ impl Service {
         let arguments = Some(self.arguments(&entry).await?);
         let Envelope { tool, tenant, agent, user_id, session_id, .. } = entry.envelope;
         let as_before = self.on_behalf_of(caller, tenant, &agent)?;
-        let submission =
-            Submission { arguments, mode: Mode::Detach, user_id, session_id, no_cache: true, ..Submission::default() };
+        // Apart from the agent's own keys, one of which may be that of the first call.
+        let idempotency_key = key.map(|key| format!("rerun-{}", toolfleet_bus::token(&[id, key])));
+        let submission = Submission {
+            arguments,
+            mode: Mode::Detach,
+            user_id,
+            session_id,
+            idempotency_key,
+            no_cache: true,
+            ..Submission::default()
+        };
         self.submit(&as_before, &tool, submission).await
     }
 

@@ -234,16 +234,26 @@ class Load:
 
 
 async def wrk(
-    port: int, paths: Sequence[str], body: str, expect: str, headers: Headers = {}, callers: int = 128, seconds: int = 5
+    port: int,
+    paths: Sequence[str],
+    body: str,
+    expect: str,
+    headers: Headers = {},
+    callers: int = 128,
+    seconds: int = 5,
+    pause_ms: int = 0,
 ) -> Load:
-    """Posts `body` to each of `paths` in turn. `@N@` in the body stands for the number of the request."""
+    """Posts `body` to each of `paths` in turn. `@N@` in the body stands for the number of the request.
+
+    Each caller waits `pause_ms` between an answer and its next request.
+    """
     fields = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json", **headers}
     plan = [expect, "\t".join(paths), "\t".join(text for pair in fields.items() for text in pair), body]
     with tempfile.NamedTemporaryFile("w") as file:
         file.write("\n".join(plan))
         file.flush()
         options = ["-t1", f"-c{callers}", f"-d{seconds}s", "--timeout", "60s", "-s", str(ROOT / "bench/load.lua")]
-        command = ["wrk", *options, f"http://127.0.0.1:{port}", "--", file.name]
+        command = ["wrk", *options, f"http://127.0.0.1:{port}", "--", file.name, str(pause_ms)]
         output, _ = await (await asyncio.create_subprocess_exec(*command, stdout=subprocess.PIPE)).communicate()
     return Load(**json.loads(output.splitlines()[-1]))
 

@@ -17,6 +17,8 @@ function init(arguments)
   local pairs_of_headers = fields(plan:read())
   for at = 1, #pairs_of_headers, 2 do headers[pairs_of_headers[at]] = pairs_of_headers[at + 1] end
   body = plan:read("*a")
+  local pause_ms = tonumber(arguments[2])
+  delay = pause_ms > 0 and function() return pause_ms end or nil
   numbered = body:find("@N@", 1, true)
 end
 

@@ -44,7 +44,7 @@ async def callers() -> None:
 
 
 async def tools() -> None:
-    for count in (1, 100, 1000):
+    for count in (1, 10, 100, 1000):
         with Fleet() as fleet:
             url = await fleet.nginx()
             for number in range(count):
@@ -58,6 +58,7 @@ async def tools() -> None:
             await asyncio.sleep(5)
             print(f"{count:5,} tools, all idle {(sum(map(cpu_seconds, processes)) - before) / 5:.1%} of a core")
             print(f"{count:5,} tools, one busy {await wrk(up.port, paths[:1], '{}', SUM, seconds=4)}")
+            print(f"{count:5,} tools, durable  {await wrk(up.port, paths, '{}', SUM, CLASSES['durable'], seconds=4)}")
 
 
 async def cluster() -> None:
@@ -115,12 +116,19 @@ async def mixed() -> None:
 
 
 async def soak() -> None:
-    """Quick and durable calls together, from so few callers that each runs at about half its peak or less."""
+    """Quick and durable calls together, each at half of what it reaches when both go flat out."""
+    pause_ms, usual_ms = 40, 4
     with Fleet() as fleet:
         up = await fleet.start("up")
+        peaks = await asyncio.gather(*(wrk(up.port, ADD, TERMS, SUM, headers, 128, 10) for headers in CLASSES.values()))
+        print("peak:", *(f"{name} {peak.per_second:6.0f}/s " for name, peak in zip(CLASSES, peaks)), flush=True)
+        crowds = [round(peak.per_second / 2 * (pause_ms + usual_ms) / 1000) for peak in peaks]
         for minute in range(1, int(os.environ.get("SOAK_MINUTES", "30")) + 1):
             loads = await asyncio.gather(
-                *(wrk(up.port, ADD, TERMS, SUM, headers, 24, 60) for headers in CLASSES.values())
+                *(
+                    wrk(up.port, ADD, TERMS, SUM, headers, crowd, 60, pause_ms)
+                    for headers, crowd in zip(CLASSES.values(), crowds)
+                )
             )
             disk = sum(file.stat().st_size for file in (fleet.folder / ".toolfleet").rglob("*.blk")) / 1e6
             rates = "  ".join(f"{name} {load.per_second:6.0f}/s" for name, load in zip(CLASSES, loads))

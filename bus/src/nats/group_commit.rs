@@ -14,6 +14,8 @@ const SMALLEST_BATCH: usize = 8;
 /// The server of `up` stages them in memory.
 const SMALLEST_LOCAL_BATCH: usize = 3;
 const LARGEST_BATCH: usize = 256;
+/// The server copies a batch twice, and does nothing else for its stream meanwhile.
+const BATCH_BYTES: usize = 1 << 20;
 
 type Queued = (Write, oneshot::Sender<Result<u64>>);
 
@@ -38,7 +40,16 @@ impl CommitQueue {
     pub async fn run(mut self, bus: Bus) {
         let smallest = if bus.store_folder.is_some() { SMALLEST_LOCAL_BATCH } else { SMALLEST_BATCH };
         let mut group = Vec::new();
-        while self.0.recv_many(&mut group, LARGEST_BATCH).await > 0 {
+        while let Some(first) = self.0.recv().await {
+            let mut bytes = first.0.payload.len();
+            group.push(first);
+            while group.len() < LARGEST_BATCH
+                && bytes < BATCH_BYTES
+                && let Ok(next) = self.0.try_recv()
+            {
+                bytes += next.0.payload.len();
+                group.push(next);
+            }
             group.retain(|(_, reply)| !reply.is_closed());
             // NATS checks every wildcard condition of a batch against the log as it was before the batch, so of two
             // writes for one call, both would win.

@@ -9,11 +9,12 @@ mod staging;
 use std::{
     net::{Ipv4Addr, TcpListener},
     num::NonZeroU16,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Result, bail};
+use nix::sys::statvfs::statvfs;
 use reqwest::Url;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -87,6 +88,10 @@ async fn comes_free(port: u16) -> bool {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     false
+}
+
+fn free_bytes(folder: &Path) -> u64 {
+    statvfs(folder).map_or(u64::MAX, |disk| disk.blocks_available() * disk.fragment_size())
 }
 
 impl Launcher {

@@ -4,10 +4,7 @@ use std::{env, path::Path, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use nix::{
-    sys::{
-        signal::{Signal, kill},
-        statvfs::statvfs,
-    },
+    sys::signal::{Signal, kill},
     unistd::Pid,
 };
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
@@ -16,12 +13,12 @@ use tokio::{
     process::{Child, ChildStderr, ChildStdin, Command},
 };
 
-use super::staging::Staging;
+use super::{free_bytes, staging::Staging};
 
 /// The shell becomes the server. It leaves a watcher, which kills their process group and removes the further arguments
 /// once stdin closes. The kernel closes it however we end, SIGKILL included.
 const WITH_WATCHER: &str = r#"exec 3<&0; program=$1 config=$2; shift 2
-(read -r _ <&3; kill -KILL $$; rm -rf -- "$@"; kill -KILL 0) 2>/dev/null & exec "$program" --config "$config" 3<&-"#;
+(read -r _ <&3; kill -KILL $$; command -p rm -rf -- "$@"; kill -KILL 0) 2>/dev/null & exec "$program" --config "$config" 3<&-"#;
 /// Warnings that nobody can act on: the password's file is private, and the rest of a batch is sent again.
 const HARMLESS: [&str; 2] = ["Plaintext passwords", "restoring partial batch write"];
 const TIME_TO_STOP: Duration = Duration::from_secs(20);
@@ -75,7 +72,6 @@ impl Process {
     /// As [`Process::ended`], but ends a server that has met a full disk in `folder` once there is room again. It
     /// would leave its streams stopped for good, or hang.
     pub async fn ended_or_stuck(&mut self, folder: &Path) -> String {
-        let free = || statvfs(folder).map_or(u64::MAX, |disk| disk.blocks_available() * disk.fragment_size());
         let (mut looks, mut was_full) = (tokio::time::interval(Duration::from_millis(500)), false);
         loop {
             tokio::select! {
@@ -83,7 +79,7 @@ impl Process {
                     Some(line) => was_full |= line.contains("no space left on device"),
                     None => return self.ended().await,
                 },
-                _ = looks.tick() => match free() {
+                _ = looks.tick() => match free_bytes(folder) {
                     0 => was_full = true,
                     ROOM_TO_RESTART.. if was_full => break,
                     _ => self.staging.iter().for_each(Staging::link),

@@ -14,6 +14,11 @@ use nix::unistd::geteuid;
 use tempfile::TempDir;
 use toolfleet_bus::Shard;
 
+use super::free_bytes;
+
+/// Several times what the batches of all streams can take at once.
+const LEAST_ROOM: u64 = 32 << 20;
+
 pub struct Staging {
     folder: TempDir,
     /// Where the server stages each stream's batches.
@@ -38,7 +43,7 @@ impl Staging {
     pub fn link(&self) {
         // Some systems clear a user's shared memory at logout, and anybody could then take the name.
         let is_ours = fs::symlink_metadata(self.folder()).is_ok_and(|folder| folder.uid() == geteuid().as_raw());
-        let wanted = is_ours.then(|| self.folder());
+        let wanted = (is_ours && free_bytes(self.folder()) >= LEAST_ROOM).then(|| self.folder());
         for link in self.links.iter().filter(|link| fs::read_link(link).ok().as_deref() != wanted) {
             let _ = fs::remove_file(link).or_else(|_| fs::remove_dir(link));
             let _ = wanted.map(|folder| symlink(folder, link));

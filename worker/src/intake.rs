@@ -158,7 +158,8 @@ impl Intake {
                 (pulled.got, pulled.behind) = (pulled.got + 1, delivery.behind);
                 let slot = slots.split(1).expect("no more come than were asked for");
                 if let Some(hold) = core.held.insert(delivery) {
-                    core.tasks.spawn(job::run(core.clone(), self.clone(), hold, slot));
+                    // Boxed, or spawning would copy its kilobytes several times.
+                    core.tasks.spawn(Box::pin(job::run(core.clone(), self.clone(), hold, slot)));
                 }
             }
             if pulled.got > 0 {

@@ -13,6 +13,8 @@ pub struct Address {
     /// The start of the URL, which is fixed when the tool is loaded.
     base: Url,
     rest: Template,
+    /// The whole URL, if it has no placeholder.
+    fixed: Option<Url>,
 }
 
 impl Address {
@@ -22,7 +24,8 @@ impl Address {
             true => "the host of `http.url` is fixed: only `env` may appear before its first `/`".into(),
             false => error,
         })?;
-        Ok(Self { base: parse_url(&base)?, rest: compiler.compile(rest, Place::Url)? })
+        let (base, rest) = (parse_url(&base)?, compiler.compile(rest, Place::Url)?);
+        Ok(Self { fixed: rest.as_literal().and_then(|rest| join(&base, rest).ok()), base, rest })
     }
 
     pub fn origin(&self) -> String {
@@ -30,7 +33,7 @@ impl Address {
     }
 
     pub fn render(&self, scope: &Scope) -> Result<Url, Failure> {
-        join(&self.base, &self.rest.render(scope)?.unwrap_or_default())
+        self.fixed.clone().map_or_else(|| join(&self.base, &self.rest.render(scope)?.unwrap_or_default()), Ok)
     }
 }
 

@@ -146,7 +146,11 @@ fn parse_method(text: &str) -> Result<Method, String> {
 
 fn fields(source: &Value, compiler: &mut Compiler) -> Result<Shape, String> {
     match compiler.shape(source, Place::Optional)? {
-        shape @ (Shape::Object(_) | Shape::Json(_)) if source.is_object() || source.is_string() => Ok(shape),
+        shape @ (Shape::Object(_) | Shape::Json(_) | Shape::Argument(_))
+            if source.is_object() || source.is_string() =>
+        {
+            Ok(shape)
+        }
         _ => Err("expected a table, or one placeholder such as \"{{ args }}\"".into()),
     }
 }

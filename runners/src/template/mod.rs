@@ -118,6 +118,10 @@ impl Template {
         Self(Source::Literal(text.into()))
     }
 
+    pub fn as_literal(&self) -> Option<&str> {
+        if let Source::Literal(text) = &self.0 { Some(text) } else { None }
+    }
+
     /// `None` if the text is [`Place::Optional`] and one of its values is absent.
     pub fn render(&self, scope: &Scope) -> Result<Option<String>, Failure> {
         let engine = match &self.0 {

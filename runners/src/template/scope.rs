@@ -42,6 +42,10 @@ impl Scope {
         CALL_FIELDS.into_iter().filter_map(|name| Some((name, call_field(context, name)?.to_string())))
     }
 
+    pub(super) fn argument(&self, name: &str) -> Option<Value> {
+        self.0.downcast_object_ref::<Names>()?.args.get_attr(name).ok().filter(|value| !value.is_undefined())
+    }
+
     pub(super) fn value(&self) -> Value {
         self.0.clone()
     }

@@ -72,3 +72,23 @@ async fn a_stalled_worker_is_fenced_and_stops_its_tool() {
     }))
     .await;
 }
+
+#[tokio::test]
+async fn all_calls_of_a_killed_worker_run_again_with_no_new_call_to_ring_for_them() {
+    const CALLS: usize = 240;
+    let fleet = Fleet::new();
+    let upstream = Upstream::start(async |request| {
+        if request.index < CALLS {
+            std::future::pending::<()>().await;
+        }
+    })
+    .await;
+    fleet.tool("fetch", &format!("effect = 'read'\nhttp.url = '{}'", upstream.url));
+    let _nats = fleet.nats().await;
+    let (mut worker, gateway) = (fleet.worker().args(["--lease", "2s"]).await, fleet.gateway().await);
+    join_all((0..CALLS).map(|_| gateway.call("fetch", json!({})).detach())).await;
+    until("all to run", async || upstream.count() == CALLS).await;
+    worker.kill().await;
+    worker.restart().await;
+    until("all to run again", async || upstream.count() == 2 * CALLS).await;
+}

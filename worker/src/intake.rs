@@ -155,7 +155,8 @@ impl Intake {
         for linger in [LINGER, Duration::ZERO].into_iter().skip((!pulled.lingered).into()) {
             pull.ask(pulled.asked, linger).await?;
             while let Some(delivery) = pull.next().await? {
-                (pulled.got, pulled.behind) = (pulled.got + 1, delivery.behind);
+                // NATS does not count the entries that it has to deliver again, and nobody rings for them.
+                (pulled.got, pulled.behind) = (pulled.got + 1, delivery.behind + usize::from(delivery.repeated));
                 let slot = slots.split(1).expect("no more come than were asked for");
                 if let Some(hold) = core.held.insert(delivery) {
                     // Boxed, or spawning would copy its kilobytes several times.

@@ -14,7 +14,7 @@ pub struct Pulled {
     pub asked: usize,
     pub lingered: bool,
     pub got: usize,
-    /// How many calls were queued behind the last that came.
+    /// How many calls were known to be queued behind the last that came.
     pub behind: usize,
 }
 
@@ -55,7 +55,8 @@ impl Pace {
         }
         // Most calls of a fleet with many lanes come alone, and a second pull would double what each costs.
         let came_alone = was_quiet && (rings, got, behind) == (1, 1, 0);
-        self.may_have_missed = !came_alone && !lingered && (self.may_have_missed || rings > 0);
+        let waited_out = lingered && got < asked;
+        self.may_have_missed = !came_alone && !waited_out && (self.may_have_missed || rings > 0);
         self.wanted = match got {
             _ if came_alone => 0,
             _ if got == asked => self.wanted.max(2 * got).max(behind),

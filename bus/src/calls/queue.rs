@@ -28,7 +28,7 @@ pub struct Delivery {
     pub entry: Entry,
     /// Whether the entry has been handed out before.
     pub repeated: bool,
-    /// How many entries the lane had left to hand out.
+    /// How many entries the lane had left to hand out for the first time.
     pub behind: usize,
     bus: Bus,
     reply: Subject,

@@ -5,16 +5,16 @@ mod process;
 mod program;
 mod release;
 mod staging;
+mod store;
 
 use std::{
     net::{Ipv4Addr, TcpListener},
     num::NonZeroU16,
-    path::{Path, PathBuf},
+    path::PathBuf,
     time::Duration,
 };
 
-use anyhow::{Result, bail};
-use nix::sys::statvfs::statvfs;
+use anyhow::{Context, Result, bail};
 use reqwest::Url;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -90,10 +90,6 @@ async fn comes_free(port: u16) -> bool {
     false
 }
 
-fn free_bytes(folder: &Path) -> u64 {
-    statvfs(folder).map_or(u64::MAX, |disk| disk.blocks_available() * disk.fragment_size())
-}
-
 impl Launcher {
     async fn launch(&self, port: Option<u16>) -> Result<Process> {
         let (port, password) = (port.map_or(-1, i32::from), &self.password);
@@ -104,16 +100,23 @@ host: 127.0.0.1
 port: {port}
 authorization {{ user: {USER}, password: "{password}" }}
 jetstream {{ store_dir: nats, sync_interval: always }}
+# Every call has subjects of its own, so a cache of them would only churn.
+disable_sublist_cache: true
 logtime: false"#
         );
         self.data.write(CONFIG, &config)?;
+        let data = self.data.root().to_owned();
+        tokio::task::spawn_blocking(move || store::sync(&data)).await?.context("cannot sync the store of NATS")?;
         Process::start(&self.program, self.data.root(), CONFIG).await
     }
 
     async fn supervise(self, mut process: Process, stop: CancellationToken) {
         while let Some(how) = stop.run_until_cancelled(process.ended_or_stuck(self.data.root())).await {
             tracing::warn!("nats-server ended ({how}): starting it again");
-            match stop.run_until_cancelled(self.relaunch(process.port)).await {
+            let port = process.port;
+            // Now, or its watcher would tidy away what the next server has.
+            drop(process);
+            match stop.run_until_cancelled(self.relaunch(port)).await {
                 Some(next) => process = next,
                 None => return,
             }

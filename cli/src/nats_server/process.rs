@@ -13,7 +13,7 @@ use tokio::{
     process::{Child, ChildStderr, ChildStdin, Command},
 };
 
-use super::{free_bytes, staging::Staging};
+use super::{staging::Staging, store::free_bytes};
 
 /// The shell becomes the server. It leaves a watcher, which kills their process group and removes the further arguments
 /// once stdin closes. The kernel closes it however we end, SIGKILL included.
@@ -76,7 +76,7 @@ impl Process {
         loop {
             tokio::select! {
                 line = self.next_line() => match line {
-                    Some(line) => was_full |= line.contains("no space left on device"),
+                    Some(line) => was_full |= line.contains("no space left on device") && !line.contains("/batches/"),
                     None => return self.ended().await,
                 },
                 _ = looks.tick() => match free_bytes(folder) {

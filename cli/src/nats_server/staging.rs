@@ -14,7 +14,7 @@ use nix::unistd::geteuid;
 use tempfile::TempDir;
 use toolfleet_bus::Shard;
 
-use super::free_bytes;
+use super::store::{self, free_bytes};
 
 /// Several times what the batches of all streams can take at once.
 const LEAST_ROOM: u64 = 32 << 20;
@@ -30,7 +30,7 @@ impl Staging {
     pub fn new(data: &Path) -> Option<Self> {
         let private = Permissions::from_mode(0o700);
         let folder = tempfile::Builder::new().prefix("toolfleet-").permissions(private).tempdir_in("/dev/shm").ok()?;
-        let streams = std::path::absolute(data).ok()?.join("nats/jetstream/$G/streams");
+        let streams = store::streams(&std::path::absolute(data).ok()?);
         let links = Shard::on_disk().map(|shard| streams.join(shard.stream()).join("batches")).collect();
         Some(Self { folder, links })
     }

@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, future, stream};
 use toolfleet_protocol::{Class, Tenant};
 
 use super::{Survey, survey::StreamLoad};
-use crate::{Bus, Error, Result, nats::blob_stream};
+use crate::{Bus, Error, Result, Store, nats::blob_stream};
 
 const CALL_SAMPLES: u64 = 64;
 /// Fewer, since they are large and all about one size.
@@ -39,9 +39,10 @@ impl Bus {
                 holding.keys += if shard.class == Class::Keyed { part(share.messages, load.finished()) } else { 0 };
             }
         }
-        for (name, _) in [Class::Quick, Class::Durable].map(blob_stream) {
+        let blobs = [Class::Quick, Class::Durable].map(|class| (blob_stream(class).0, 2));
+        for (name, token) in blobs.into_iter().chain([(Store::Files.stream(), 3)]) {
             let load = survey.stream(name);
-            for (tenant, share) in self.shares(name, load, BLOB_SAMPLES, 2).await? {
+            for (tenant, share) in self.shares(name, load, BLOB_SAMPLES, token).await? {
                 holdings.entry(tenant).or_default().disk_bytes += part(share.bytes, load.bytes);
             }
         }

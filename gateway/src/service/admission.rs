@@ -14,15 +14,15 @@ use toolfleet_protocol::{CallError, Code, Tenant};
 const FRESH: Duration = Duration::from_millis(50);
 /// How long a lane is taken to exist. The sweeper only closes lanes that have been empty for far longer.
 const LANE_KNOWN_FOR: Duration = Duration::from_secs(60);
-/// How long an estimate of what each tenant holds is used.
-const HOLDINGS_KNOWN_FOR: Duration = Duration::from_secs(10);
+const BETWEEN_ESTIMATES: Duration = Duration::from_secs(10);
+/// How long the one request that makes an estimate waits for it. The others go by the last.
+const ESTIMATE_TIME: Duration = Duration::from_secs(3);
 
 pub struct Admission {
     bus: Bus,
     room: Room,
     books: Mutex<Books>,
-    /// Held by the one request that has the holdings estimated.
-    estimating: tokio::sync::Mutex<()>,
+    estimate: Mutex<Estimate>,
 }
 
 #[derive(Default)]
@@ -32,13 +32,28 @@ struct Books {
     calls: HashMap<Tenant, u64>,
     bytes: u64,
     opened: HashMap<Lane, Instant>,
-    /// Estimated only when room is out.
-    holdings: Option<(Instant, HashMap<Tenant, Holding>)>,
+}
+
+/// What each tenant holds, which is looked into only when room is out.
+#[derive(Default)]
+struct Estimate {
+    tried_at: Option<Instant>,
+    holdings: Option<HashMap<Tenant, Holding>>,
+}
+
+impl Estimate {
+    fn is_due(&self) -> bool {
+        self.tried_at.is_none_or(|at| at.elapsed() > BETWEEN_ESTIMATES)
+    }
+
+    fn of(&self, tenant: &Tenant) -> Option<Holding> {
+        self.holdings.as_ref().filter(|_| !self.is_due()).map(|all| all.get(tenant).copied().unwrap_or_default())
+    }
 }
 
 impl Admission {
     pub fn new(bus: Bus, room: Room) -> Self {
-        Self { bus, room, books: Mutex::default(), estimating: Default::default() }
+        Self { bus, room, books: Mutex::default(), estimate: Mutex::default() }
     }
 
     /// Makes sure that there is room for a call, and a lane to put it in.
@@ -70,13 +85,17 @@ impl Admission {
                 return Ok(());
             }
         }
-        let _alone = self.estimating.lock().await;
-        if self.books.lock().holdings.is_none()
-            && let Ok(holdings) = self.bus.holdings(&survey).await
-        {
-            self.books.lock().holdings = Some((Instant::now(), holdings));
+        let is_own_limit = survey.unfinished_of(&lane.tenant) >= self.room.queued_per_tenant;
+        if !is_own_limit && self.takes_on_estimate() {
+            let holdings = tokio::time::timeout(ESTIMATE_TIME, self.bus.holdings(&survey)).await;
+            self.estimate.lock().holdings = holdings.ok().and_then(Result::ok);
         }
         self.count(&survey, lane, bytes)
+    }
+
+    fn takes_on_estimate(&self) -> bool {
+        let mut estimate = self.estimate.lock();
+        estimate.is_due().then(|| estimate.tried_at = Some(Instant::now())).is_some()
     }
 
     fn count(&self, survey: &Survey, lane: &Lane, bytes: u64) -> Result<(), CallError> {
@@ -85,9 +104,8 @@ impl Admission {
             (books.survey_began_at, books.bytes) = (Some(survey.began_at), 0);
             books.calls.clear();
             books.opened.retain(|_, opened_at| opened_at.elapsed() < LANE_KNOWN_FOR);
-            books.holdings.take_if(|(at, _)| at.elapsed() > HOLDINGS_KNOWN_FOR);
         }
-        let holding = books.holdings.as_ref().map(|(_, all)| all.get(&lane.tenant).copied().unwrap_or_default());
+        let holding = self.estimate.lock().of(&lane.tenant);
         let calls = books.calls.entry(lane.tenant.clone()).or_default();
         let call =
             Newcomer { class: lane.class, tenant: &lane.tenant, calls: *calls, bytes: books.bytes + bytes, holding };

@@ -80,12 +80,16 @@ impl Fields {
     }
 
     pub fn parse<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>> {
-        let invalid = |why| Problem::invalid(format!("{}: {why}", name.replace('_', " ")));
-        self.get(name).map(str::parse).transpose().map_err(invalid)
+        self.parse_with(name, str::parse)
     }
 
     pub fn duration(&self, name: &str) -> Result<Option<std::time::Duration>> {
-        Ok(self.parse::<humantime::Duration>(name)?.map(Into::into))
+        self.parse_with(name, toolfleet_protocol::duration::parse)
+    }
+
+    fn parse_with<T, E: Display>(&self, name: &str, parse: fn(&str) -> std::result::Result<T, E>) -> Result<Option<T>> {
+        let invalid = |why| Problem::invalid(format!("{}: {why}", name.replace('_', " ")));
+        self.get(name).map(parse).transpose().map_err(invalid)
     }
 }
 

@@ -58,9 +58,6 @@ impl Route {
 pub struct CallId([u8; 26]);
 
 impl CallId {
-    /// How many shards one character can tell apart.
-    pub const MAX_SHARDS: u8 = 32;
-
     pub fn fresh(class: Class, shard: u8, route: Route, now: Timestamp) -> Self {
         let mut id = Self::blank(class, shard);
         id.0[2..6].copy_from_slice(&route.0);
@@ -169,7 +166,7 @@ mod tests {
     #[test]
     fn an_id_tells_its_class_shard_and_route() {
         let route = Route::random();
-        for shard in 0..CallId::MAX_SHARDS {
+        for shard in 0..32 {
             let id: CallId = CallId::fresh(Class::Durable, shard, route, Timestamp::now()).as_str().parse().unwrap();
             assert_eq!((id.class(), id.shard(), id.parts()[1]), (Class::Durable, shard, route.as_str()));
         }

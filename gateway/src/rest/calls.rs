@@ -1,19 +1,13 @@
 //! Calls that were made before.
 
-use axum::{
-    Json,
-    body::HttpBody,
-    extract::{FromRequest, Request},
-    http::HeaderMap,
-    response::Response,
-};
+use axum::{Json, extract::Request, http::HeaderMap, response::Response};
 use serde::Serialize;
 use toolfleet_protocol::{Call, CallError, Code, Event};
 
 use super::{
     State,
     reply::detached,
-    request::{self, JsonBody, Path, Prefer, Query},
+    request::{self, Path, Prefer, Query},
     stream::{self, Format},
 };
 use crate::service::{CallDetails, CallJson, CallPage, CallQuery, Caller, Refusal, Submission};
@@ -34,13 +28,13 @@ pub async fn list(service: State, caller: Caller, Query(query): Query<CallQuery>
 #[utoipa::path(post, path = "/v1/calls/cancel", operation_id = "cancel_calls", tag = "calls", request_body = CallQuery,
     responses((status = 200, description = "How many were cancelled", body = Cancelled)))]
 pub async fn cancel_all(service: State, caller: Caller, request: Request) -> Result<Json<Cancelled>, Refusal> {
+    let body = request::small_body(request).await?;
     // A request for one call with an empty id ends up here, if anything on its way tidies the path.
-    if request.body().is_end_stream() {
-        return Err(
-            CallError::new(Code::InvalidRequest, "the body is empty: give filters, or `{}` for all calls").into()
-        );
+    if body.trim_ascii().is_empty() {
+        let message = "the body is empty: give filters, or `{}` for all calls";
+        return Err(CallError::new(Code::InvalidRequest, message).into());
     }
-    let JsonBody::<CallQuery>(query) = JsonBody::from_request(request, &()).await?;
+    let query: CallQuery = request::parse(&body, Code::InvalidRequest)?;
     if query.limit.is_some() || query.cursor.is_some() {
         return Err(CallError::new(Code::InvalidRequest, "`limit` and `cursor` only apply to listing").into());
     }

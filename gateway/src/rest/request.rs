@@ -84,6 +84,11 @@ pub async fn body_with_arguments(headers: &HeaderMap, content: Body) -> Result<B
     body(headers, content, BODY_BYTES, || bounds::too_large("the arguments", bounds::ARGUMENT_BYTES)).await
 }
 
+pub async fn small_body(request: Request) -> Result<Bytes, CallError> {
+    let (parts, content) = request.into_parts();
+    body(&parts.headers, content, SMALL_BODY, || bounds::too_large("the body", SMALL_BODY)).await
+}
+
 /// Reads a body of at most `limit` bytes, and else gives `too_large`.
 pub async fn body(
     headers: &HeaderMap,
@@ -161,9 +166,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for JsonBody<T> {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
-        let (parts, content) = request.into_parts();
-        let text = body(&parts.headers, content, SMALL_BODY, || bounds::too_large("the body", SMALL_BODY)).await?;
-        Ok(Self(parse(&text, Code::InvalidRequest)?))
+        Ok(Self(parse(&small_body(request).await?, Code::InvalidRequest)?))
     }
 }
 

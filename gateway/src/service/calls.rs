@@ -67,6 +67,7 @@ impl Service {
     /// Makes a new, detached call like a finished one. A request that is repeated with its `key` gets the same call.
     pub async fn rerun(self: &Arc<Self>, caller: &Caller, id: &str, key: Option<&str>) -> Result<Watch, Refusal> {
         caller.require_full_operator()?;
+        Submission { idempotency_key: key.map(Into::into), ..Submission::default() }.check()?;
         let entry = self.find(caller, id).await?;
         if self.bus.settled_head(&entry.envelope).await?.ending().is_none() {
             return Err(

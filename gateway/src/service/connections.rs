@@ -19,7 +19,7 @@ pub struct NewConnection {
     /// For a toolkit with an OAuth client, which then keeps the token fresh.
     pub refresh_token: Option<String>,
     /// How long `token` holds.
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "toolfleet_protocol::duration")]
     #[schema(value_type = Option<String>, example = "1h")]
     pub expires_in: Option<Duration>,
 }

@@ -18,7 +18,7 @@ pub struct Upload {
     /// Keeps the file to this user's calls.
     pub user_id: Option<String>,
     /// How long it is kept: 24 hours unless set, and at most 7 days.
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "toolfleet_protocol::duration")]
     #[param(value_type = Option<String>)]
     pub expires_in: Option<Duration>,
 }

@@ -19,7 +19,7 @@ pub struct KeyRequest {
     /// Pins an agent's key to one user: it acts for that user, and sees only that user's calls and files.
     pub user_id: Option<String>,
     /// Unset, the key holds until it is revoked.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "toolfleet_protocol::duration")]
     #[schema(value_type = Option<String>, example = "90d")]
     pub expires_in: Option<Duration>,
 }
@@ -28,7 +28,7 @@ pub struct KeyRequest {
 #[serde(default, deny_unknown_fields)]
 pub struct Rotation {
     /// How long the old key goes on working. Unset, it stops at once.
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "toolfleet_protocol::duration")]
     #[schema(value_type = Option<String>, example = "1h")]
     pub overlap: Option<Duration>,
 }

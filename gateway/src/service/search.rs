@@ -36,7 +36,7 @@ pub struct CallQuery {
     #[serde(default)]
     pub awaiting_approval: bool,
     /// Calls accepted within this time, such as `2h`.
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "toolfleet_protocol::duration")]
     #[param(value_type = Option<String>)]
     #[schema(value_type = Option<String>)]
     pub since: Option<Duration>,

@@ -27,7 +27,7 @@ pub struct ErrorRule {
     when: String,
     kind: Option<Kind>,
     message: Option<String>,
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "toolfleet_protocol::duration")]
     retry_after: Option<Duration>,
 }
 

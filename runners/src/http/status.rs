@@ -56,7 +56,9 @@ fn reset(value: &str, headers: &HeaderMap) -> Option<Duration> {
         Some(time) if time.as_secs() > 1_000_000_000_000 => until(UNIX_EPOCH.checked_add(time / 1000)?, headers),
         Some(time) if time.as_secs() > 1_000_000_000 => until(UNIX_EPOCH + time, headers),
         Some(wait) => Some(wait),
-        None => humantime::parse_duration(value).ok().or_else(|| until(humantime::parse_rfc3339(value).ok()?, headers)),
+        None => toolfleet_protocol::duration::parse(value)
+            .ok()
+            .or_else(|| until(humantime::parse_rfc3339(value).ok()?, headers)),
     }
 }
 

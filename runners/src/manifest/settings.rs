@@ -2,7 +2,6 @@
 
 use std::{num::NonZeroU32, time::Duration};
 
-use humantime_serde::Serde;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
@@ -23,14 +22,16 @@ pub struct Table {
     options: Option<Spanned<Value>>,
     pub effect: Option<Word<Effect>>,
     durable: Option<bool>,
-    timeout: Option<Serde<Duration>>,
+    #[serde(default, with = "toolfleet_protocol::duration")]
+    timeout: Option<Duration>,
     attempts: Option<NonZeroU32>,
     rate: Option<Spanned<OneOrMore<Rate>>>,
     burst: Option<Spanned<NonZeroU32>>,
     rate_per: Option<Spanned<Word<Scope>>>,
     concurrency: Option<NonZeroU32>,
     concurrency_per: Option<Spanned<Word<Scope>>>,
-    pub cache: Option<Serde<Duration>>,
+    #[serde(default, with = "toolfleet_protocol::duration")]
+    pub cache: Option<Duration>,
     cache_across_users: Option<Spanned<bool>>,
     approval: Option<Spanned<Value>>,
     connection: Option<Spanned<Value>>,
@@ -77,7 +78,7 @@ impl Table {
         }
         to.effect = self.effect.map_or(to.effect, |effect| effect.0);
         to.durable = self.durable.unwrap_or(to.durable);
-        to.timeout = self.timeout.map_or(to.timeout, Serde::into_inner);
+        to.timeout = self.timeout.unwrap_or(to.timeout);
         to.attempts = self.attempts.unwrap_or(to.attempts);
 
         let Self { rate, burst, rate_per, concurrency, concurrency_per, .. } = self;
@@ -85,7 +86,7 @@ impl Table {
             to.limits.retain(|old| std::mem::discriminant(&old.rule) != std::mem::discriminant(&limit.rule));
             to.limits.push(limit);
         }
-        if let Some(ttl) = self.cache.map(Serde::into_inner) {
+        if let Some(ttl) = self.cache {
             let across_users = to.cache.is_some_and(|cache| cache.across_users);
             to.cache = (!ttl.is_zero()).then_some(CachePolicy { ttl, across_users });
         }

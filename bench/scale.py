@@ -134,6 +134,7 @@ async def soak() -> None:
             rates = "  ".join(f"{name} {load.per_second:6.0f}/s" for name, load in zip(CLASSES, loads))
             wrong = sum(load.wrong for load in loads)
             print(f"minute {minute:2}: {rates}  wrong {wrong}  {memory(fleet, up)}  disk {disk:.0f} MB", flush=True)
+        print("warnings:", [line for line in (fleet.folder / "0.log").read_text().splitlines() if " WARN " in line])
 
 
 if __name__ == "__main__":

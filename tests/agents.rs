@@ -161,6 +161,13 @@ async fn the_command_line_manages_agents_and_what_is_theirs() {
     let settings = ["tenant", "tools", "display_name", "rate", "options"].map(|field| changed[field].clone());
     assert_eq!(json!(settings), json!(["acme", ["add_*", "count"], "Ann", null, {"count": {"a": 1}}]));
     assert_contains(run("agents").await.text(), "add_*, count");
+    for (flags, set) in [
+        ("--search-only --result-budget 5000", json!([true, 5000])),
+        ("--search-only=false --result-budget=", json!([false, null])),
+    ] {
+        let changed = run(&format!("agents set ann {flags} --json")).await.json();
+        assert_eq!(json!([changed["search_only"], changed["result_budget"]]), set);
+    }
     let key = run("agents key ann --expires-in 1h").await.text().trim().to_owned();
 
     run(&format!("connections set count --user u --key {key}")).await.text();

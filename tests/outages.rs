@@ -31,6 +31,7 @@ async fn calls_ride_out_a_restart_of_nats_and_readiness_tells_of_it() {
     assert_eq!(waiting.await.unwrap().data(), "3\ndone\n");
     assert_eq!(streamed.finish().await["error"]["code"], "expired");
     until("the gateway to be ready", async || gateway.get("/readyz").await.status == 200).await;
+    assert_contains(&gateway.log(), "connected to NATS again");
 }
 
 #[tokio::test]

@@ -5,7 +5,10 @@ use std::{
     fmt,
     ops::Deref,
     path::PathBuf,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -164,6 +167,7 @@ async fn options(
     servers: &[ServerAddr],
     link: watch::Sender<Option<Instant>>,
 ) -> Result<ConnectOptions> {
+    let was_lost = AtomicBool::new(false);
     let mut options = ConnectOptions::new()
         .name("toolfleet")
         .custom_inbox_prefix("_TF")
@@ -175,8 +179,14 @@ async fn options(
         .reconnect_delay_callback(|attempt| Duration::from_millis(25 * attempt.saturating_sub(1).min(20) as u64))
         .event_callback(move |event| {
             match event {
-                Event::Connected => drop(link.send_replace(Some(Instant::now()))),
+                Event::Connected => {
+                    if was_lost.load(Relaxed) {
+                        tracing::info!("connected to NATS again");
+                    }
+                    link.send_replace(Some(Instant::now()));
+                }
                 Event::Disconnected => {
+                    was_lost.store(true, Relaxed);
                     tracing::warn!("lost the connection to NATS");
                     link.send_replace(None);
                 }

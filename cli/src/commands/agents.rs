@@ -52,11 +52,21 @@ struct Settings {
     /// Whether it may store and delete its tenant's connections
     #[arg(long, env = "TOOLFLEET_AGENT_MANAGES_CONNECTIONS", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     manages_connections: Option<bool>,
+    /// Whether its model sees only a tool that searches its tools and one that calls them
+    #[arg(long, env = "TOOLFLEET_AGENT_SEARCH_ONLY", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    search_only: Option<bool>,
+    /// How much text its model gets of one result
+    #[arg(long, env = "TOOLFLEET_AGENT_RESULT_BUDGET", value_name = "BYTES", value_parser = parse_budget)]
+    result_budget: Option<Value>,
 }
 
 fn parse_options(text: &str) -> Result<(String, Option<Value>)> {
     let (slug, options) = text.split_once('=').context("write a slug, `=` and a JSON object")?;
     Ok((slug.into(), Some(options).filter(|options| !options.is_empty()).map(str::parse).transpose()?))
+}
+
+fn parse_budget(text: &str) -> Result<Value> {
+    Ok(if text.is_empty() { Value::Null } else { text.parse::<usize>()?.into() })
 }
 
 impl Command {
@@ -100,6 +110,8 @@ impl Settings {
             ("avatar", text(self.avatar)),
             ("rate", text(self.rate)),
             ("manages_connections", self.manages_connections.map(Value::from)),
+            ("search_only", self.search_only.map(Value::from)),
+            ("result_budget", self.result_budget),
         ];
         agent.extend(named.into_iter().filter_map(|(field, value)| Some((field.into(), value?))));
         Ok(agent.into())

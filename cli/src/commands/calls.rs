@@ -183,6 +183,9 @@ impl List {
         if format.json {
             return print::line(Json::of(&found));
         }
+        if found.calls.is_empty() && !self.filters.all_tenants {
+            eprintln!("There are none in this tenant. An operator can add --all-tenants.");
+        }
         let row = |call: &Json| {
             let (call, Summary { tenant, agent, user_id, accepted_at }): (Call, _) =
                 (call.parse_as()?, call.parse_as()?);

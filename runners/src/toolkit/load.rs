@@ -106,7 +106,7 @@ impl Toolkit {
                 _ if is_imported || imports_failed => continue,
                 _ => Err(Mistake::at(
                     name.span(),
-                    format!("`{name}` needs `http` or `command`, or to be an imported tool"),
+                    format!("`{name}` needs `http` or `command`, or to be an imported tool: see `[[import]]`"),
                 )),
             };
             found.push(

@@ -58,6 +58,7 @@ async def tools() -> None:
             await asyncio.sleep(5)
             print(f"{count:5,} tools, all idle {(sum(map(cpu_seconds, processes)) - before) / 5:.1%} of a core")
             print(f"{count:5,} tools, one busy {await wrk(up.port, paths[:1], '{}', SUM, seconds=4)}")
+            await wrk(up.port, paths, "{}", SUM, CLASSES["durable"], seconds=3)  # The first calls make the lanes.
             print(f"{count:5,} tools, durable  {await wrk(up.port, paths, '{}', SUM, CLASSES['durable'], seconds=4)}")
 
 
@@ -67,6 +68,7 @@ async def cluster() -> None:
         await fleet.start("worker")
         gateway = await fleet.start("gateway")
         for name, headers in CLASSES.items():
+            await wrk(gateway.port, ADD, TERMS, SUM, headers, 1, seconds=1)  # The first call makes the lane.
             for count in (1, 128):
                 load = await wrk(gateway.port, ADD, TERMS, SUM, headers, count, seconds=4)
                 print(f"3 servers, {name:7} {count:3} callers {load}  in all {fleet.memory_mb():.0f} MB")

@@ -43,23 +43,40 @@ async def callers() -> None:
                 print(f"{name:7} {count:6,} callers {load}  {memory(fleet, up)}")
 
 
+async def up_with_tools(fleet: Fleet, count: int) -> tuple[Node, list[str]]:
+    url = await fleet.nginx()
+    for number in range(count):
+        fleet.tool(f"tool_{number}", f'effect = "read"\nhttp.url = "{url}/add"')
+    return await fleet.start("up"), [f"/v1/tools/tool_{number}/calls" for number in range(count)]
+
+
 async def tools() -> None:
+    """Calls spread evenly over all tools."""
     for count in (1, 10, 100, 1000):
         with Fleet() as fleet:
-            url = await fleet.nginx()
-            for number in range(count):
-                fleet.tool(f"tool_{number}", f'effect = "read"\nhttp.url = "{url}/add"')
-            up = await fleet.start("up")
-            paths = [f"/v1/tools/tool_{number}/calls" for number in range(count)]
-            print(f"{count:5,} tools, all busy {await wrk(up.port, paths, '{}', SUM, seconds=4)}  {memory(fleet, up)}")
-            await asyncio.sleep(3)
-            processes = family(up.process.pid)
-            before = sum(map(cpu_seconds, processes))
-            await asyncio.sleep(5)
-            print(f"{count:5,} tools, all idle {(sum(map(cpu_seconds, processes)) - before) / 5:.1%} of a core")
-            print(f"{count:5,} tools, one busy {await wrk(up.port, paths[:1], '{}', SUM, seconds=4)}")
-            await wrk(up.port, paths, "{}", SUM, CLASSES["durable"], seconds=3)  # The first calls make the lanes.
-            print(f"{count:5,} tools, durable  {await wrk(up.port, paths, '{}', SUM, CLASSES['durable'], seconds=4)}")
+            up, paths = await up_with_tools(fleet, count)
+            for name, headers in CLASSES.items():
+                await wrk(up.port, paths, "{}", SUM, headers, seconds=3)  # The first calls make the lanes.
+                load = await wrk(up.port, paths, "{}", SUM, headers, seconds=4)
+                print(f"{count:5,} tools {name:7} {load}  {memory(fleet, up)}")
+
+
+async def idle() -> None:
+    """One busy tool among 1,000 that were all called, and one alone. They take turns, as a machine's speed drifts."""
+    with Fleet() as small, Fleet() as large:
+        (alone, _), (among, paths) = await up_with_tools(small, 1), await up_with_tools(large, 1000)
+        await wrk(among.port, paths, "{}", SUM, seconds=3)
+        await asyncio.sleep(3)
+        processes = family(among.process.pid)
+        before = sum(map(cpu_seconds, processes))
+        await asyncio.sleep(10)
+        print(f"1,000 idle tools take {(sum(map(cpu_seconds, processes)) - before) / 10:.1%} of a core")
+        ratios = []
+        for _ in range(7):
+            one, many = [(await wrk(up.port, paths[:1], "{}", SUM, seconds=2)).per_second for up in (alone, among)]
+            ratios.append(many / one)
+        spread = f"{min(ratios):.0%} to {max(ratios):.0%}"
+        print(f"one among them runs at {percentile(ratios, 0.5):.0%} of its speed alone ({spread})")
 
 
 async def cluster() -> None:
@@ -140,5 +157,5 @@ async def soak() -> None:
 
 
 if __name__ == "__main__":
-    benchmarks = (payloads, callers, tools, cluster, mixed, soak)
+    benchmarks = (payloads, callers, tools, idle, cluster, mixed, soak)
     run({benchmark.__name__: benchmark for benchmark in benchmarks}, sys.argv[1:])

@@ -123,7 +123,10 @@ impl Intake {
             let turn = async {
                 let wanted = match pace.next() {
                     Step::Pull(wanted) => wanted,
-                    Step::LookAgain => timeout(STORING_TIME, self.rung.notified()).await.map_or(1, |()| 1),
+                    Step::LookAgain => {
+                        let _ = timeout(STORING_TIME, self.rung.notified()).await;
+                        1
+                    }
                     Step::Rest => timeout(IDLE_LIFE, self.rung.notified()).await.map(|()| 1).ok()?,
                 };
                 self.room_to_wait().await;

@@ -182,6 +182,7 @@ impl<'a> Round<'a> {
     fn have_turn(&mut self, gate: &Gate, tenant: &Tenant, accepted_at: Timestamp) -> bool {
         let (worker, has_begun) = (self.books.worker(), self.turns.contains(&gate.key));
         let seen_at = self.books.get(&gate.key).map(|known| known.seen_at).unwrap_or_default();
+        let running = self.running.get(&gate.key).copied().unwrap_or(0);
         let ledger = self.draft(&gate.key);
         // A turn goes on past older calls elsewhere, which keeps writes few. At a concurrency limit it ends for another tenant.
         let counts = |other: &Claimant| !has_begun || (gate.rate.is_none() && other.tenant != *tenant);
@@ -191,8 +192,11 @@ impl<'a> Round<'a> {
         let first = first.clone();
         let free_since =
             gate.rate.as_ref().map_or(seen_at, |pace| ledger.earliest(pace, seen_at, 0) - LEAD).max(seen_at);
-        if has_begun || self.now < free_since + GRACE {
-            self.look_again_by(if has_begun { self.now } else { free_since } + GRACE);
+        // Another tenant cannot have let a place pass that only this worker knows to be free.
+        let is_untold = ledger.holders.get(worker).is_some_and(|held| held.count > running);
+        let only_now = has_begun || (is_untold && ledger.line[&first].tenant != *tenant);
+        if only_now || self.now < free_since + GRACE {
+            self.look_again_by(if only_now { self.now } else { free_since } + GRACE);
             return false;
         }
         // It joins the line again if it is alive.

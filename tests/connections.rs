@@ -224,3 +224,38 @@ async fn the_secret_key_can_be_changed() {
     let _worker = with_new_key().await;
     assert_eq!(whoami(&admin, "ann").await.data(), "ann");
 }
+
+#[tokio::test]
+async fn a_missing_or_different_secret_key_is_refused_until_it_is_back_or_given_up() {
+    const FILE: &str = ".toolfleet/secret-key";
+    let (fleet, upstream) = (Fleet::new(), knows_its_users().await);
+    crm(&fleet, &upstream, "");
+    let start = || fleet.up().without_env("TOOLFLEET_SECRET_KEY");
+    let mut up = start().await;
+    up.api().put("/v1/connections/ann/crm", token_of("ann")).await.ok();
+    // The harness gives it another key.
+    assert_contains(fleet.gateway().run().await.failure(), "Put that key back in TOOLFLEET_SECRET_KEY");
+    up.stop().await;
+    let key = fleet.read(FILE);
+
+    std::fs::remove_file(fleet.path(FILE)).unwrap();
+    assert_contains(start().run().await.failure(), &format!("Put that key back in {FILE}"));
+    assert!(!fleet.path(FILE).exists());
+    fleet.write(FILE, SECRET_KEY);
+    let refused = start().args(["--lost-secret-key", "another"]).run().await;
+    let id = refused.failure().split("--lost-secret-key ").nth(1).unwrap().split('`').next().unwrap();
+    assert_eq!(fleet.read(FILE), SECRET_KEY);
+
+    // A key that is there is not lost, whatever the flag says.
+    let mut up = start().args(["--lost-secret-key", id]).env("TOOLFLEET_OTHER_SECRET_KEYS", key).await;
+    assert_eq!(whoami(&up.api(), "ann").await.data(), "ann");
+    up.api().put("/v1/connections/bob/crm", token_of("bob")).await.ok();
+    up.stop().await;
+    let mut up = start().await;
+    assert_contains(&up.log(), "some connections need an earlier secret key");
+    up.stop().await;
+
+    let up = start().args(["--lost-secret-key", id]).await;
+    whoami(&up.api(), "ann").await.error(200, "not_connected");
+    assert_eq!(whoami(&up.api(), "bob").await.data(), "bob");
+}

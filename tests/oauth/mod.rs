@@ -1,5 +1,7 @@
 //! The OAuth flow, against the `oidc-provider` package.
 
+mod providers;
+
 use std::collections::BTreeMap;
 
 use reqwest::{Method, Url};

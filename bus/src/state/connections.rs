@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use toolfleet_protocol::{Tenant, Timestamp};
 
-use super::{Keyring, Sealed, Store, Table, token};
-use crate::{Bus, Result};
+use super::{Keyring, Sealed, Store, Table, Versioned, token};
+use crate::{Bus, Error, Result};
 
 /// A token is refreshed this long before it expires, or after three quarters of a short life.
 const REFRESH_AHEAD: Duration = Duration::from_secs(60);
@@ -46,6 +46,8 @@ pub struct Invitation {
     pub holder: Holder,
     /// The id of the connection that there was. Once there is another, the invitation is spent.
     pub replaces: Option<String>,
+    /// The revision of the holder's row at the time, which tells a later deletion from there never having been one.
+    pub revision: u64,
     pub issued_at: Timestamp,
 }
 
@@ -53,6 +55,18 @@ impl Bus {
     /// Keyed by [`Holder::key`].
     pub fn connections(&self) -> Table<StoredConnection> {
         self.table(Store::Data, "connections")
+    }
+
+    /// Tells whether there was one. Its tombstone outlives every link, even one from a clock that is ahead.
+    pub async fn delete_connection(&self, holder: &Holder) -> Result<bool> {
+        let (table, key) = (self.connections(), holder.key());
+        while let Versioned { revision, row: Some(_) } = table.get(&key).await? {
+            match table.swap(&key, revision, None, Some(2 * Invitation::LIFE)).await {
+                Err(Error::Conflict) => {}
+                deleted => return deleted.map(|_| true),
+            }
+        }
+        Ok(false)
     }
 }
 
@@ -90,10 +104,18 @@ impl Invitation {
     pub const LIFE: Duration = Duration::from_secs(3600);
     const PLACE: &str = "invitation";
 
+    /// Whether the holder's connection has been stored, replaced or deleted since. A refresh does not count.
+    pub fn is_spent(&self, now: &Versioned<StoredConnection>) -> bool {
+        match &now.row {
+            Some(row) => self.replaces.as_ref() != Some(&row.id),
+            None => self.replaces.is_some() || now.revision > self.revision,
+        }
+    }
+
     pub fn link(&self, keyring: &Keyring, gateway_url: &str) -> Result<String> {
         // Without the names of its fields, since a model may have to copy the link.
-        let Self { holder: Holder { tenant, user_id, toolkit }, replaces, issued_at } = self;
-        let sealed = keyring.seal(&Self::PLACE, &((tenant, user_id, toolkit), replaces, issued_at))?;
+        let Self { holder: Holder { tenant, user_id, toolkit }, replaces, revision, issued_at } = self;
+        let sealed = keyring.seal(&Self::PLACE, &((tenant, user_id, toolkit), replaces, revision, issued_at))?;
         Ok(format!("{gateway_url}/v1/connect/{}", sealed.0))
     }
 

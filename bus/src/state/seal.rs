@@ -63,6 +63,11 @@ impl Keyring {
         self.0.first().zip(sealed.parts()).is_some_and(|((current, _), (id, ..))| *current == id)
     }
 
+    /// Whether it is sealed under any of the keys.
+    pub fn has_key_of(&self, sealed: &Sealed) -> bool {
+        sealed.parts().is_some_and(|(id, ..)| self.0.iter().any(|(known, _)| *known == id))
+    }
+
     fn current(&self) -> Result<&(KeyId, LessSafeKey)> {
         let advice = "connections need TOOLFLEET_SECRET_KEY: set it, to the same for every gateway and worker";
         self.0.first().ok_or_else(|| Error::Unsuitable(advice.into()))
@@ -70,6 +75,11 @@ impl Keyring {
 }
 
 impl Sealed {
+    /// Names the key that it is sealed under, and gives nothing of that key away.
+    pub fn key_id(&self) -> String {
+        self.parts().map(|(id, ..)| id).unwrap_or_default().map(|byte| format!("{byte:02x}")).concat()
+    }
+
     fn parts(&self) -> Option<(KeyId, Nonce, Vec<u8>)> {
         let bytes = BASE64_URL_SAFE_NO_PAD.decode(&self.0).ok()?;
         let (id, rest) = bytes.split_first_chunk()?;

@@ -111,6 +111,8 @@ impl<T: Serialize + DeserializeOwned> Table<T> {
     }
 
     /// Writes, or deletes, only if the row is still at `revision`, and else gives [`Error::Conflict`].
+    ///
+    /// The `ttl` of a deletion is how long the absent row keeps its revision.
     pub async fn swap(&self, key: &str, revision: u64, row: Option<&T>, ttl: Option<Duration>) -> Result<u64> {
         self.write(key, Some(revision), row, ttl).await
     }
@@ -170,7 +172,7 @@ impl<T: Serialize + DeserializeOwned> Table<T> {
     async fn write(&self, key: &str, after: Option<u64>, row: Option<&T>, ttl: Option<Duration>) -> Result<u64> {
         let (payload, ttl) = match row {
             Some(row) => (serde_json::to_vec(row)?.into(), ttl),
-            None => (Bytes::new(), Some(TOMBSTONE_TIME)),
+            None => (Bytes::new(), ttl.or(Some(TOMBSTONE_TIME))),
         };
         self.bus.store(&Write { after, ttl, ..Write::new(self.subject(key), payload) }).await
     }

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::{
     data_folder,
-    parts::{BusFlags, GatewayFlags, SharedFlags},
+    parts::{BusFlags, GatewayFlags, KeyCheck, SharedFlags},
     print,
     signals::Stop,
 };
@@ -13,6 +13,8 @@ use crate::{
 pub struct Command {
     #[command(flatten)]
     gateway: GatewayFlags,
+    #[command(flatten)]
+    key_check: KeyCheck,
     #[command(flatten)]
     shared: SharedFlags,
     #[command(flatten)]
@@ -27,7 +29,11 @@ impl Command {
             self.gateway.admin_key = data.read(data_folder::ADMIN_KEY)?;
         }
         self.bus.share_secrets(&mut self.shared.secrets)?;
-        let gateway = self.gateway.start(self.bus.connect().await?, &self.shared).await?;
+        let bus = self.bus.connect().await?;
+        if self.shared.secrets.secret_key.is_some() {
+            self.key_check.run(&bus, &self.shared.secrets.keyring()?, "TOOLFLEET_SECRET_KEY").await?;
+        }
+        let gateway = self.gateway.start(bus, &self.shared).await?;
         print::line(format_args!("The gateway is ready at {url}"))?;
         let serving = gateway.serve(listener, stop.drain.cancelled());
         Ok(stop.force.run_until_cancelled(serving).await.unwrap_or(Ok(()))?)

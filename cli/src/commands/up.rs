@@ -9,7 +9,7 @@ use toolfleet_console::{LINK_LIFE, sign_in_link};
 use crate::{
     data_folder::{self, DataFolder},
     nats_server::{NatsServer, NatsServerFlags},
-    parts::{GatewayFlags, SharedFlags, WorkerFlags, close_memory, secrets_in_url},
+    parts::{GatewayFlags, KeyCheck, SharedFlags, WorkerFlags, close_memory, secrets_in_url},
     print,
     signals::Stop,
 };
@@ -23,6 +23,8 @@ pub struct Command {
     data: DataFolder,
     #[command(flatten)]
     gateway: GatewayFlags,
+    #[command(flatten)]
+    key_check: KeyCheck,
     #[command(flatten)]
     worker: WorkerFlags,
     #[command(flatten)]
@@ -38,6 +40,8 @@ impl Command {
         let _claim = self.data.claim().await?;
         let (listener, url) = self.gateway.listen().await?;
         let banner = self.banner(&url);
+        let key_file = self.shared.secrets.secret_key.is_none().then(|| self.data.path(data_folder::SECRET_KEY));
+        let key_is_new = key_file.is_some() && self.data.read(data_folder::SECRET_KEY)?.is_none();
         self.make_keys()?;
         self.gateway.drain_delay.get_or_insert(Duration::ZERO);
 
@@ -51,6 +55,13 @@ impl Command {
             };
             self.shared.secrets.known.extend(secrets_in_url(&nats.url));
             let bus = Bus::connect(&settings).await?;
+            let source = key_file.as_ref().map_or("TOOLFLEET_SECRET_KEY".into(), |file| file.to_string_lossy());
+            if let Err(refusal) = self.key_check.run(&bus, &self.shared.secrets.keyring()?, &source).await {
+                // A key that was made a moment ago must not pass for the missing one.
+                key_file.iter().filter(|_| key_is_new).try_for_each(std::fs::remove_file)?;
+                nats.stop().await;
+                return Err(refusal);
+            }
             let worker = self.worker.start(bus.clone(), &self.shared, tools).await?;
             anyhow::Ok((nats, worker, self.gateway.start(bus, &self.shared).await?))
         };

@@ -2,6 +2,7 @@
 
 mod bus;
 mod gateway;
+mod key_check;
 mod secrets;
 mod worker;
 
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 pub use bus::BusFlags;
 pub use gateway::GatewayFlags;
+pub use key_check::KeyCheck;
 pub use secrets::{SecretFlags, close_memory, secrets_in_url};
 pub use worker::{FolderFlags, WorkerFlags};
 

@@ -90,13 +90,13 @@ impl Service {
         user_id: Option<String>,
         toolkit: String,
     ) -> Result<(), CallError> {
-        let (holder, table) = (caller.holder(user_id, toolkit)?, self.bus.connections());
-        let missing = || CallError::new(Code::NotFound, "there is no such connection");
-        table.get(&holder.key()).await?.row.ok_or_else(missing)?;
+        let holder = caller.holder(user_id, toolkit)?;
+        if !self.bus.delete_connection(&holder).await? {
+            return Err(CallError::new(Code::NotFound, "there is no such connection"));
+        }
         // Results made with it can no longer be found, since its id is in their keys. This also stops storing them.
         let is_cached = |tool: &Listed| tool.definition.toolkit == holder.toolkit && tool.definition.cache.is_some();
         let cached: Vec<_> = self.catalog.rows().values().filter(|tool| is_cached(tool)).cloned().collect();
-        table.purge(&holder.key()).await?;
         for tool in cached {
             self.bus.purge_cache(Some(&tool.definition.slug), Some(&holder.tenant)).await?;
         }
@@ -109,7 +109,11 @@ impl Service {
         let user_id = caller.user(query.user_id)?;
         let pattern = Holder::pattern(&caller.tenant, user_id.as_deref(), query.toolkit.as_deref());
         let (table, after) = (self.bus.connections(), query.cursor.unwrap_or(0).min(i64::MAX as u64));
-        let page = table.page(&pattern, after, PAGE).await?;
+        let mut page = table.page(&pattern, after, PAGE).await?;
+        // A page of nothing but tombstones would look as if there were no connections.
+        while let Some((_, last)) = page.last().filter(|_| page.iter().all(|(_, stored)| stored.row.is_none())) {
+            page = table.page(&pattern, last.revision, PAGE).await?;
+        }
         let mut next = page.last().map(|(_, last)| last.revision);
         if let Some(last) = next
             && table.page(&pattern, last, 1).await?.is_empty()

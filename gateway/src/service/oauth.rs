@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use base64::prelude::*;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use toolfleet_bus::{Errand, Grant, Invitation, Listed, Sealed, StoredConnection, TenantRow};
+use toolfleet_bus::{Errand, Grant, Invitation, Listed, Sealed, StoredConnection, TenantRow, Versioned};
 use toolfleet_protocol::{CallError, Code, OAuthClient, Timestamp};
 use url::Url;
 
@@ -53,8 +53,8 @@ impl Service {
         self.require_standing(caller)?;
         self.oauth_tool(&holder.toolkit).await?;
         self.enrol(&caller.tenant).await?;
-        let replaces = self.bus.connections().get(&holder.key()).await?.row.map(|row| row.id);
-        let invitation = Invitation { holder, replaces, issued_at: Timestamp::now() };
+        let Versioned { revision, row } = self.bus.connections().get(&holder.key()).await?;
+        let invitation = Invitation { holder, replaces: row.map(|row| row.id), revision, issued_at: Timestamp::now() };
         let url = invitation.link(&self.settings.keyring, &self.settings.public_url)?;
         Ok(Link { url, expires_at: invitation.issued_at + Invitation::LIFE })
     }
@@ -118,11 +118,11 @@ impl Service {
 
     /// Gives the revision of the connection that a valid invitation may replace.
     async fn check_invitation(&self, invitation: &Invitation) -> Result<u64, CallError> {
-        let Invitation { holder, replaces, issued_at } = invitation;
+        let Invitation { holder, issued_at, .. } = invitation;
         let tenant = self.bus.tenants().get(&TenantRow::key(&holder.tenant)).await?.row;
         let stored = self.bus.connections().get(&holder.key()).await?;
         let is_same_tenant = tenant.is_some_and(|tenant| tenant.created_at <= *issued_at + CLOCK_SKEW);
-        if !is_same_tenant || stored.row.map(|row| row.id) != *replaces || issued_at.elapsed() > Invitation::LIFE {
+        if !is_same_tenant || invitation.is_spent(&stored) || issued_at.elapsed() > Invitation::LIFE {
             return Err(CallError::new(Code::Expired, "this link has been used or has expired: ask for a new one"));
         }
         self.require_active(&holder.tenant).map(|()| stored.revision)

@@ -8,7 +8,7 @@ use toolfleet_protocol::{CallError, Code, Slug};
 
 use super::{
     Connections,
-    oauth::{TokenError, request_tokens},
+    oauth::{TokenError, client_of, request_tokens, wants_user_token},
 };
 use crate::worker::Core;
 
@@ -34,10 +34,14 @@ async fn exchange(core: &Core, tool: &Slug, holder: Holder, grant: &Sealed) -> R
         ("code_verifier", &verifier),
         ("redirect_uri", &redirect_uri),
     ];
-    let issued = request_tokens(&*served.tool, &form).await.map_err(|error| {
+    let issued = request_tokens(&*served.tool, &holder, &form).await.map_err(|error| {
         let code = if matches!(error, TokenError::Unavailable(_)) { Code::Unavailable } else { Code::InvalidRequest };
         CallError::new(code, error.to_string())
     })?;
+    if issued.is_bots && holder.user_id.is_some() && client_of(&*served.tool).is_some_and(wants_user_token) {
+        let message = "nothing was connected: the toolkit has a `user_scope`, and only the bot's token was granted";
+        return Err(CallError::new(Code::InvalidRequest, message));
+    }
     Ok(StoredConnection::new(keyring, holder, &issued.tokens, issued.expires_in)?)
 }
 

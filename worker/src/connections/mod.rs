@@ -4,7 +4,7 @@ mod errands;
 mod oauth;
 mod refresh;
 
-use toolfleet_bus::{Bus, Holder, Keyring, Result, StoredConnection, Tokens};
+use toolfleet_bus::{Bus, Holder, Keyring, Result, StoredConnection, Tokens, Versioned};
 use toolfleet_protocol::Envelope;
 
 pub use errands::run_errands;
@@ -15,21 +15,30 @@ pub struct Connections {
     keyring: Keyring,
 }
 
+pub struct Found {
+    pub stored: Option<StoredConnection>,
+    /// Of the row of the call's user, whether or not that holds a connection.
+    pub own_revision: u64,
+}
+
 impl Connections {
     pub fn new(bus: Bus, keyring: Keyring) -> Self {
         Self { bus, keyring }
     }
 
     /// The connection of the call's user, or else of its tenant. Read from the leader, so a deleted one is never used.
-    pub async fn find(&self, call: &Envelope, toolkit: &str) -> Result<Option<StoredConnection>> {
+    pub async fn find(&self, call: &Envelope, toolkit: &str) -> Result<Found> {
+        let mut own_revision = None;
         for user_id in call.user_id.iter().cloned().map(Some).chain([None]) {
             let holder = Holder { tenant: call.tenant.clone(), user_id, toolkit: toolkit.into() };
-            if let Some(connection) = self.bus.connections().get(&holder.key()).await?.row {
+            let Versioned { revision, row } = self.bus.connections().get(&holder.key()).await?;
+            let own_revision = *own_revision.get_or_insert(revision);
+            if let Some(connection) = row {
                 // The seal is checked against whom we looked for, and not against what the row says.
-                return Ok(Some(StoredConnection { holder, ..connection }));
+                return Ok(Found { stored: Some(StoredConnection { holder, ..connection }), own_revision });
             }
         }
-        Ok(None)
+        Ok(Found { stored: None, own_revision: own_revision.unwrap_or_default() })
     }
 
     pub fn open(&self, connection: &StoredConnection) -> Result<Tokens> {

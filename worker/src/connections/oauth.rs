@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use reqwest::{StatusCode, header};
 use serde_json::Value;
-use toolfleet_bus::Tokens;
+use toolfleet_bus::{Holder, Tokens};
 use toolfleet_protocol::OAuthClient;
 use url::{Url, form_urlencoded};
 
@@ -12,10 +12,47 @@ use crate::{Tool, http_client};
 
 pub const REQUEST_TIME: Duration = Duration::from_secs(15);
 const ANSWER_BYTES: usize = 256 * 1024;
+/// The errors that only the user can mend, by connecting again.
+const DEAD_GRANT: [&[&str]; 4] = [
+    &["invalid_grant"],
+    // GitHub
+    &["bad_refresh_token", "bad_verification_code"],
+    // Slack
+    &[
+        "invalid_refresh_token",
+        "invalid_token",
+        "invalid_code",
+        "code_already_used",
+        "token_expired",
+        "token_revoked",
+        "account_inactive",
+    ],
+    // OpenID Connect and Microsoft
+    &["interaction_required", "consent_required", "login_required", "account_selection_required", "bad_token"],
+];
+/// The same in Microsoft's `suberror`, whatever `error` says.
+const DEAD_GRANT_DETAILS: [&str; 6] =
+    ["basic_action", "additional_action", "message_only", "user_password_expired", "consent_required", "bad_token"];
+/// The errors that pass.
+const TRANSIENT: [&[&str]; 2] = [
+    &["temporarily_unavailable", "server_error"],
+    // Slack
+    &[
+        "ratelimited",
+        "request_timeout",
+        "service_unavailable",
+        "internal_error",
+        "fatal_error",
+        "team_added_to_org",
+        "org_login_required",
+    ],
+];
 
 pub struct Issued {
     pub tokens: Tokens,
     pub expires_in: Option<Duration>,
+    /// The token acts as a Slack app's bot, and not as whoever consented.
+    pub is_bots: bool,
 }
 
 /// None of these holds the server's own words, which may quote a token.
@@ -33,7 +70,14 @@ pub fn client_of(tool: &dyn Tool) -> Option<&OAuthClient> {
     tool.definition().connection.as_ref()?.oauth.as_ref()
 }
 
-pub async fn request_tokens(tool: &dyn Tool, grant: &[(&str, &str)]) -> Result<Issued, TokenError> {
+/// Whether the toolkit asks Slack for a token that acts as the user.
+pub fn wants_user_token(client: &OAuthClient) -> bool {
+    let in_url = Url::parse(&client.authorize_url).map(|url| url.query_pairs().into_owned().collect::<Vec<_>>());
+    let mut params = in_url.into_iter().flatten().chain(client.params.clone());
+    params.any(|(name, scopes)| name == "user_scope" && !scopes.trim().is_empty())
+}
+
+pub async fn request_tokens(tool: &dyn Tool, holder: &Holder, grant: &[(&str, &str)]) -> Result<Issued, TokenError> {
     let oauth = client_of(tool).ok_or_else(|| TokenError::Refused("there is no client".into()))?;
     let url = Url::parse(&oauth.token_url).map_err(|error| TokenError::Refused(error.to_string()))?;
     let http = http_client(&url).map_err(|error| TokenError::Refused(error.to_string()))?;
@@ -54,29 +98,46 @@ pub async fn request_tokens(tool: &dyn Tool, grant: &[(&str, &str)]) -> Result<I
     while let Some(chunk) = response.chunk().await.map_err(unavailable)?.filter(|_| body.len() < ANSWER_BYTES) {
         body.extend_from_slice(&chunk);
     }
-    read_answer(response.status(), &serde_json::from_slice(&body).unwrap_or_default())
+    read_answer(response.status(), &serde_json::from_slice(&body).unwrap_or_default(), holder.user_id.is_some())
 }
 
-/// GitHub and Slack report errors with status 200, and some servers write `expires_in` as text.
-fn read_answer(status: StatusCode, answer: &Value) -> Result<Issued, TokenError> {
-    let text = |field: &str| answer[field].as_str().filter(|text| !text.is_empty());
-    if let Some(access) = text("access_token").filter(|_| status.is_success()) {
-        let seconds = answer["expires_in"].as_f64().or_else(|| text("expires_in")?.parse().ok());
-        let expires_in = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        let tokens = Tokens { access: access.into(), refresh: text("refresh_token").map(Into::into) };
-        return Ok(Issued { tokens, expires_in: expires_in.filter(|life| !life.is_zero()) });
+/// GitHub and Slack report errors with status 200.
+fn read_answer(status: StatusCode, answer: &Value, is_for_user: bool) -> Result<Issued, TokenError> {
+    // Slack gives its bot's tokens at the top, and the user's within. A whole tenant should not act as one person.
+    let (top, user) = (issued(answer), issued(&answer["authed_user"]));
+    let issued = if is_for_user { user.or(top) } else { top.or(user) };
+    if let Some(issued) = issued.filter(|_| status.is_success() && answer["ok"] != false) {
+        return Ok(issued);
     }
     let is_code = |code: &&str| code.len() <= 40 && code.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
-    Err(match text("error").filter(is_code) {
+    let is_in = |lists: &[&[&str]], code| lists.iter().any(|list| list.contains(&code));
+    Err(match text(answer, "error").filter(is_code) {
         _ if status.is_server_error() || matches!(status.as_u16(), 408 | 429) => {
             TokenError::Unavailable(status.to_string())
         }
-        Some("invalid_grant" | "bad_refresh_token" | "bad_verification_code" | "invalid_refresh_token") => {
+        Some(code) if is_in(&TRANSIENT, code) => TokenError::Unavailable(code.into()),
+        Some(code) if is_in(&DEAD_GRANT, code) => TokenError::InvalidGrant,
+        _ if text(answer, "suberror").is_some_and(|code| DEAD_GRANT_DETAILS.contains(&code)) => {
             TokenError::InvalidGrant
         }
-        Some(code @ ("temporarily_unavailable" | "server_error")) => TokenError::Unavailable(code.into()),
         code => TokenError::Refused(code.map_or_else(|| status.to_string(), Into::into)),
     })
+}
+
+/// Some servers write `expires_in` as text.
+fn issued(fields: &Value) -> Option<Issued> {
+    let seconds = fields["expires_in"].as_f64().or_else(|| text(fields, "expires_in")?.parse().ok());
+    let expires_in = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let (access, refresh) = (text(fields, "access_token")?.into(), text(fields, "refresh_token").map(Into::into));
+    Some(Issued {
+        tokens: Tokens { access, refresh },
+        expires_in: expires_in.filter(|life| !life.is_zero()),
+        is_bots: fields["token_type"] == "bot",
+    })
+}
+
+fn text<'a>(fields: &'a Value, name: &str) -> Option<&'a str> {
+    fields[name].as_str().filter(|text| !text.is_empty())
 }
 
 #[cfg(test)]
@@ -87,7 +148,8 @@ mod tests {
 
     #[test]
     fn only_a_refused_grant_ends_a_connection() {
-        let read = |status, answer| read_answer(StatusCode::from_u16(status).unwrap(), &answer).map(|it| it.expires_in);
+        let read =
+            |status, answer| read_answer(StatusCode::from_u16(status).unwrap(), &answer, true).map(|it| it.expires_in);
         assert_eq!(read(200, json!({"access_token": "a", "expires_in": "60"})), Ok(Some(Duration::from_secs(60))));
         assert_eq!(read(200, json!({"access_token": "a", "expires_in": 0})), Ok(None));
         assert_eq!(read(400, json!({"error": "invalid_grant"})), Err(TokenError::InvalidGrant));

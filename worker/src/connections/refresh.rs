@@ -57,7 +57,7 @@ async fn refresh(
 
     let grant = [("grant_type", "refresh_token"), ("refresh_token", &token)];
     let (mut after, mut failure) = (StoredConnection { refreshing_until: None, ..before.clone() }, None);
-    match request_tokens(&*tool, &grant).await {
+    match request_tokens(&*tool, &before.holder, &grant).await {
         Ok(issued) => {
             let tokens = Tokens { refresh: issued.tokens.refresh.or(Some(token)), ..issued.tokens };
             let fresh = StoredConnection::new(&connections.keyring, after.holder, &tokens, issued.expires_in)?;

@@ -7,13 +7,18 @@ use toolfleet_bus::{Holder, Invitation, StoredConnection};
 use toolfleet_protocol::{Failure, FailureKind, Json, Timestamp};
 
 use super::{Exit, Job, TRY_ELSEWHERE};
-use crate::{Connection, Secret, connections::refreshed, roster::Served};
+use crate::{
+    Connection, Secret,
+    connections::{Found, refreshed},
+    roster::Served,
+};
 
 /// A connection that was read longer ago than this is read again before it is used.
 const FRESH_FOR: Duration = Duration::from_millis(100);
 
 pub struct Credential {
     pub stored: Option<StoredConnection>,
+    own_revision: u64,
     read_at: Instant,
     /// When the token that the upstream turned down was issued.
     rejected: Option<Timestamp>,
@@ -36,13 +41,15 @@ impl Job<'_> {
         if self.credential.as_ref().is_some_and(|credential| credential.read_at.elapsed() > FRESH_FOR) {
             self.find_connection(served).await?;
         }
-        if let Some(Credential { stored: Some(stored), rejected, .. }) = self.credential.as_deref()
+        if let Some(Credential { stored: Some(stored), rejected, own_revision, .. }) = self.credential.as_deref()
             && stored.can_refresh
             && let is_unusable = (stored.has_expired() || *rejected == Some(stored.issued_at))
             && (is_unusable || stored.expires_soon())
         {
+            let own_revision = *own_revision;
             match self.until_stopped(refreshed(self.core, &served.tool, stored.clone())).await? {
-                Ok(fresh) => self.take_connection(fresh),
+                Ok(stored @ Some(_)) => self.take_connection(Found { stored, own_revision }),
+                Ok(None) => drop(self.find_connection(served).await?),
                 Err(failure) if is_unusable => return Ok(Err(failure)),
                 Err(_) => {}
             }
@@ -62,11 +69,11 @@ impl Job<'_> {
         self.not_connected(served, &failure.message)
     }
 
-    fn take_connection(&mut self, stored: Option<StoredConnection>) {
+    fn take_connection(&mut self, Found { stored, own_revision }: Found) {
         let is_another = self.credential.is_some() && self.connection_id() != stored.as_ref().map(|stored| &*stored.id);
         self.may_cache &= !is_another;
         let rejected = self.credential.as_ref().and_then(|credential| credential.rejected);
-        self.credential = Some(Box::new(Credential { stored, read_at: Instant::now(), rejected }));
+        self.credential = Some(Box::new(Credential { stored, own_revision, read_at: Instant::now(), rejected }));
     }
 
     /// With `only_check`, a token that a refresh may yet replace passes, and nothing is opened.
@@ -105,8 +112,9 @@ impl Job<'_> {
         tool.connection.as_ref()?.oauth.as_ref()?;
         let user_id = Some(call.user_id.clone()?);
         let holder = Holder { tenant: call.tenant.clone(), user_id, toolkit: tool.toolkit.clone() };
-        let own = self.credential.as_ref()?.stored.as_ref().filter(|stored| stored.holder == holder);
-        let invitation = Invitation { holder, replaces: own.map(|own| own.id.clone()), issued_at: Timestamp::now() };
+        let Credential { stored, own_revision, .. } = self.credential.as_deref()?;
+        let replaces = stored.as_ref().filter(|stored| stored.holder == holder).map(|own| own.id.clone());
+        let invitation = Invitation { holder, replaces, revision: *own_revision, issued_at: Timestamp::now() };
         invitation.link(&self.core.settings.keyring, call.gateway_url.as_ref()?).ok()
     }
 }

@@ -191,3 +191,49 @@ async fn the_command_line_manages_agents_and_what_is_theirs() {
     assert_eq!(run(&format!("tools --key {key}")).await.code, 2);
     assert_contains(run(&format!("tenants --key {scraper}")).await.text(), "acme");
 }
+
+#[tokio::test]
+async fn a_conditional_change_never_undoes_another() {
+    let fleet = Fleet::new();
+    let up = fleet.up().await;
+    let admin = up.api();
+    for (path, wide, narrow) in [
+        ("/v1/agents/ann", json!({"tools": ["*"]}), json!({"tools": []})),
+        ("/v1/operators/olga", json!({"read_only": false}), json!({"read_only": true})),
+    ] {
+        let put = |settings: &Value, header, tag: &str| admin.put(path, settings.clone()).header(header, tag);
+        put(&wide, "If-Match", "*").await.error(412, "precondition_failed");
+        let made = put(&wide, "If-None-Match", "*").await;
+        put(&narrow, "If-None-Match", "*").await.error(412, "precondition_failed");
+        admin.post(&format!("{path}/keys"), json!({})).await.ok();
+        let first = made.header("ETag");
+        assert_eq!(admin.get(path).await.header("ETag"), first);
+
+        // Twice, as after a lost answer.
+        put(&narrow, "If-Match", &format!("W/{first}")).await.ok();
+        let second = put(&narrow, "If-Match", first).await;
+        put(&wide, "If-Match", first).await.error(412, "precondition_failed");
+        assert_eq!(&admin.get(path).await.json, second.ok());
+
+        admin.delete(path).await.ok();
+        put(&wide, "If-Match", first).await.error(412, "precondition_failed");
+        admin.put(path, narrow.clone()).await.ok();
+        put(&wide, "If-Match", second.header("ETag")).await.error(412, "precondition_failed");
+    }
+}
+
+#[tokio::test]
+async fn commands_that_change_one_agent_at_once_all_take_effect() {
+    let fleet = Fleet::new();
+    let slugs = ["a", "b", "c", "d", "e", "f", "g", "h"];
+    for slug in slugs {
+        fleet.script(slug, "options = { type = 'object' }", "true");
+    }
+    let up = fleet.up().await;
+    let options = slugs.map(|slug| format!(r#"{slug}={{"n":123456789012345678901234567890}}"#));
+    let set = |options: &String| fleet.toolfleet(["agents", "set", "ann", "--options", options]).run();
+    for output in futures::future::join_all(options.iter().map(set)).await {
+        output.text();
+    }
+    assert_eq!(up.get("/v1/agents/ann").await.text.matches(":123456789012345678901234567890}").count(), slugs.len());
+}

@@ -1,5 +1,6 @@
 //! The web console: its sessions and guards over HTTP, and its pages in a real browser.
 
+use futures::future::join_all;
 use reqwest::Method;
 
 use crate::harness::*;
@@ -159,8 +160,44 @@ async fn an_operator_runs_the_fleet_from_a_browser() {
     fleet.tool("flaky", &format!("effect = 'read'\ndurable = true\nhttp.url = '{}'", upstream.url));
     let up = fleet.up().args(["--trace-url", &format!("{}/trace/{{trace_id}}", upstream.url)]).await;
 
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/console/browser.mjs");
-    let mut browser = fleet.program("node").args([script, &sign_in_link(&up), markup]).spawn();
+    browse(&fleet, "browser.mjs", &[&sign_in_link(&up), markup]).await;
+}
+
+#[tokio::test]
+async fn double_clicks_old_pages_and_switching_forms_do_only_what_was_meant() {
+    let fleet = Fleet::new();
+    let settings = r#"effect = "write"
+        input.properties.to = { type = "string" }
+        input.properties.n = { type = "integer" }
+        input.properties.tags = { type = "array" }
+        input.properties.how = { type = "object", properties = { urgent = { type = "boolean" } } }
+        options = { type = "object", properties = { from = { type = "string" } } }"#;
+    fleet.script("send", settings, "printf 'got '; cat");
+    fleet.script("pay", "approval = true", "echo paid");
+    let up = fleet.up().await;
+    browse(&fleet, "mistakes.mjs", &[&sign_in_link(&up)]).await;
+}
+
+#[tokio::test]
+async fn operators_who_run_a_call_again_at_once_make_one_call_and_the_original_names_it() {
+    let fleet = Fleet::new();
+    fleet.script("send", "", "echo run >> runs");
+    let up = fleet.up().await;
+    let (first, admin) = (up.call("send", json!({})).await, Session::with_key(&up, ADMIN_KEY).await);
+    let path = format!("/calls/{}", first.id());
+    let answers = join_all([(); 8].map(|()| admin.post(&format!("{path}/rerun"), "reruns=0").into_future())).await;
+    let reruns = &up.get(&format!("/v1{path}/details")).await["reruns"];
+    assert_eq!((&reruns["count"], &reruns["latest"][0]["by"]), (&json!(1), &json!("admin")));
+    let second = reruns["latest"][0]["id"].as_str().unwrap();
+    for answer in answers {
+        assert_contains(if answer.status == 303 { answer.header("Location") } else { &answer.text }, second);
+    }
+    assert_eq!(up.get("/v1/calls").await["calls"].as_array().unwrap().len(), 2);
+}
+
+async fn browse(fleet: &Fleet, script: &str, arguments: &[&str]) {
+    let script = format!("{}/../tests/console/{script}", env!("CARGO_MANIFEST_DIR"));
+    let mut browser = fleet.program("node").args([script]).args(arguments).spawn();
     // Each step has the harness's patience to itself.
     for step in 1.. {
         if browser.logged(&format!("step {step}:")).await == "done" {

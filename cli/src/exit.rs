@@ -20,7 +20,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     ExitCode::from(match error.downcast_ref::<CallError>().map(|error| error.code) {
         Some(Code::Unauthorized | Code::Forbidden | Code::UnknownTool | Code::NotFound) => REFUSED,
         Some(Code::InvalidArguments | Code::InvalidRequest | Code::IdempotencyConflict | Code::Conflict) => REFUSED,
-        Some(Code::Unavailable | Code::Overloaded) => UNAVAILABLE,
+        Some(Code::Unavailable | Code::Overloaded | Code::PreconditionFailed) => UNAVAILABLE,
         Some(Code::OutcomeUnknown) => OUTCOME_UNKNOWN,
         Some(Code::Cancelled) => CANCELLED,
         _ => FAILED,

@@ -1,7 +1,9 @@
 /** Wires a page's controls, by their attributes, to what they do. */
 
 import { submit } from "./forms.js";
+import { hold, isHeld, release } from "./hold.js";
 import { keepLive } from "./live.js";
+import { switchMode } from "./modes.js";
 import { element } from "./page.js";
 import { run } from "./playground.js";
 import { searchOn } from "./search.js";
@@ -10,7 +12,12 @@ document.addEventListener("submit", (event) => {
   const form = event.target;
   if (!(form instanceof HTMLFormElement) || form.method !== "post") return;
   event.preventDefault();
+  if (form.ariaBusy === "true" || (isHeld() && form.closest("main"))) return;
   void (form.id === "playground" ? run(form) : submit(form));
+});
+
+document.addEventListener("change", ({ target }) => {
+  if (target instanceof HTMLInputElement && target.closest(".switch")) switchMode(target);
 });
 
 document.addEventListener("click", ({ target }) => {
@@ -28,7 +35,7 @@ document.addEventListener("keydown", (event) => {
   const search = document.querySelector("input[type=search]");
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && field) {
     event.preventDefault();
-    field.closest("form")?.requestSubmit();
+    if (!event.repeat) field.closest("form")?.requestSubmit();
   } else if (event.key === "/" && !field && search instanceof HTMLInputElement) {
     event.preventDefault();
     search.focus();
@@ -60,8 +67,10 @@ function switchTheme() {
   localStorage.setItem("toolfleet-theme", dataset.theme);
 }
 
-// A reload should not confirm the same thing again.
 const address = new URL(location.href);
+if (address.searchParams.has("done")) hold();
+else release();
+// A reload should not confirm the same thing again.
 address.searchParams.delete("done");
 history.replaceState(null, "", address);
 

@@ -5,6 +5,9 @@ import { element, parse } from "./page.js";
 const REST_MS = 2000;
 const PATIENCE_MS = 15000;
 
+let hasTyped = false;
+document.addEventListener("input", () => (hasTyped = true));
+
 export async function keepLive() {
   while (document.querySelector("[data-live]")) {
     await new Promise((resolve) => setTimeout(resolve, REST_MS));
@@ -15,8 +18,9 @@ export async function keepLive() {
 /** @returns {Promise<boolean>} Whether the gateway gave the page. */
 async function refresh() {
   const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
-  if (response.redirected) location.assign(response.url);
-  if (!response.ok) return false;
+  // The session has ended. Leaving for the sign-in page would lose what was typed.
+  if (response.redirected && !hasTyped) location.assign(response.url);
+  if (response.redirected || !response.ok) return false;
   const page = parse(await response.text());
   for (const part of document.querySelectorAll("[data-live]")) {
     const fresh = page.getElementById(part.id);

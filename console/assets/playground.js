@@ -1,6 +1,6 @@
 /** Runs a tool, and shows its output as it streams. Output only ever becomes text. */
 
-import { post } from "./forms.js";
+import { post, setBusy, unanswered } from "./forms.js";
 import { element, parse } from "./page.js";
 
 /**
@@ -19,7 +19,6 @@ export async function run(form) {
   const response = await post(form);
   if (!response?.body) return;
   const view = new View();
-  form.ariaBusy = "true";
   try {
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     for (let unread = "", read = await reader.read(); !read.done; read = await reader.read()) {
@@ -27,10 +26,12 @@ export async function run(form) {
       unread = lines.pop() ?? "";
       for (const line of lines) if (line.startsWith("data:")) view.show(JSON.parse(line.slice(5)));
     }
-  } finally {
-    view.close();
-    form.ariaBusy = "false";
+  } catch {
+    // The view tells of a stream that has no ending.
   }
+  if (view.ending.hasChildNodes()) unanswered.delete(form);
+  view.close();
+  setBusy(form, false);
 }
 
 class View {
@@ -77,7 +78,7 @@ class View {
 
   close() {
     this.stop.hidden = this.progress.hidden = true;
-    const lost = "The stream broke off. The call's details tell how it went on.";
+    const lost = "The stream broke off. The call's details tell how it went on, and Run does not repeat a write.";
     this.say("bad", this.ending.hasChildNodes() ? "" : lost);
   }
 

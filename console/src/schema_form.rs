@@ -14,8 +14,12 @@ const MOST_CHOICES: usize = 300;
 /// How many references and wrappers are followed to a property's own schema.
 const MOST_HOPS: usize = 8;
 
+pub const STALE: &str = "the tool has changed since this page was loaded. Copy what you need, and load the page again";
+
 #[derive(Debug, Serialize)]
 pub struct SchemaForm {
+    /// A digest of the schema, which the page sends back: what was typed for one schema is not read by another.
+    schema: String,
     fields: Vec<Field>,
     json: String,
     /// Whether the fields hold all of the value that the form was filled with. If not, it is shown as JSON.
@@ -68,12 +72,14 @@ impl SchemaForm {
         let read_back = object(&fields, &|field| Some(&field.entry));
         let holds = |value: &Json| read_back.is_ok_and(|read| read.fingerprint() == value.fingerprint());
         let fields_suffice = !fields.is_empty() && value.is_none_or(holds);
-        Self { json: value.map_or_else(|| "{}".into(), excerpt::indented), fields, fields_suffice }
+        let schema = Json::of(schema).fingerprint();
+        Self { schema, json: value.map_or_else(|| "{}".into(), excerpt::indented), fields, fields_suffice }
     }
 
     /// A field that was left empty is left out.
     pub fn read(&self, sent: &Fields) -> Result<Json, String> {
         match sent.get("mode") {
+            _ if sent.get("schema") != Some(&self.schema) => Err(STALE.into()),
             Some("json") => sent.get("json").unwrap_or("{}").parse().map_err(|why| format!("this is not JSON: {why}")),
             _ => object(&self.fields, &|field| sent.0.get(&field.name)),
         }
@@ -195,8 +201,9 @@ mod tests {
     }
 
     fn read(entries: &[(&str, &str)]) -> Result<String, String> {
-        let sent = Fields(entries.iter().map(|(name, entry)| (name.to_string(), entry.to_string())).collect());
-        SchemaForm::new(&schema(), None).read(&sent).map(Json::into_string)
+        let form = SchemaForm::new(&schema(), None);
+        let entries = entries.iter().copied().chain([("schema", &*form.schema)]);
+        form.read(&Fields(entries.map(|(name, entry)| (name.into(), entry.into())).collect())).map(Json::into_string)
     }
 
     #[test]
@@ -244,6 +251,7 @@ mod tests {
             let (form, mut sent) = (SchemaForm::new(&schema(), Some(&value)), Fields::default());
             untouched(&form.fields, &mut sent);
             sent.0.insert("json".into(), form.json.clone());
+            sent.0.insert("schema".into(), form.schema.clone());
             sent.0.insert("mode".into(), if form.fields_suffice { "fields" } else { "json" }.into());
             prop_assert_eq!(SchemaForm::new(&schema(), None).read(&sent).unwrap().fingerprint(), value.fingerprint());
         }

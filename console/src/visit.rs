@@ -79,6 +79,16 @@ impl Fields {
         self.get(name).map(Into::into)
     }
 
+    /// No user means the whole tenant, or a key for anybody, so a blank one must not pass for none.
+    pub fn user(&self) -> Result<Option<String>> {
+        match self.owned("user_id") {
+            None if self.0.get("user_id").is_some_and(|typed| !typed.is_empty()) => {
+                Err(Problem::invalid("the user is only spaces: give one, or empty the field"))
+            }
+            user => Ok(user),
+        }
+    }
+
     pub fn parse<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>> {
         self.parse_with(name, str::parse)
     }
@@ -107,8 +117,8 @@ impl FromRequestParts<Console> for Visit {
                 Err(Redirect::to(&format!("/console/sign-in?next={next}")).into_response())
             }
             Err(_) => {
-                let ended = CallError::new(Code::Unauthorized, "your session has ended: reload the page to sign in");
-                Err(Problem::from(ended).into_response())
+                let message = "your session has ended: sign in from another tab, and send this again";
+                Err(Problem::from(CallError::new(Code::Unauthorized, message)).into_response())
             }
         }
     }

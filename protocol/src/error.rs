@@ -20,6 +20,7 @@ pub enum Code {
     InvalidArguments,
     InvalidRequest,
     Conflict,
+    PreconditionFailed,
     Overloaded,
     Unavailable,
     ToolFailed,

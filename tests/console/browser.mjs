@@ -1,34 +1,12 @@
 // Uses the console in Chromium, on the fleet that `console.rs` has set up. usage: browser.mjs SIGN_IN_LINK MARKUP
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { createServer } from "node:http";
-import { chromium } from "playwright-core";
+import { fill, follow, link, open, origin, page, press, runSteps, see } from "./driver.mjs";
 
-const [link, markup] = process.argv.slice(2);
-const { origin } = new URL(link);
-const browser = await chromium.launch({
-  executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
-  args: ["--disable-gpu", "--disable-quic"],
-});
-const page = await (await browser.newContext()).newPage();
-page.setDefaultTimeout(50_000);
-
-const mishaps = [];
-page.on("pageerror", (error) => mishaps.push(error));
-page.on("console", (line) => /Content.Security.Policy/i.test(line.text()) && mishaps.push(line.text()));
-page.on("request", (request) => new URL(request.url()).origin === origin || mishaps.push(request.url()));
-page.on("dialog", (dialog) => (dialog.type() === "confirm" ? dialog.accept() : mishaps.push(dialog.message())));
-
-const open = (path) => page.goto(`${origin}/console${path}`);
-const see = (text, within = "body") => page.locator(within).getByText(text).first().waitFor();
-// A page's text can be there before its scripts.
-const press = (name) =>
-  page.waitForLoadState().then(() => page.getByRole("button", { name, exact: true }).first().click());
-const follow = (name) => page.getByRole("link", { name, exact: true }).first().click();
-const fill = (label, text) => page.getByRole("textbox", { name: label }).last().fill(text);
+const markup = process.argv[3];
 
 async function call(slug, headers = {}, key = process.env.TOOLFLEET_ADMIN_KEY) {
   const request = { method: "POST", headers: { authorization: `Bearer ${key}`, ...headers } };
@@ -213,16 +191,4 @@ const steps = {
   },
 };
 
-try {
-  for (const [index, [name, step]] of Object.entries(steps).entries()) {
-    console.log(`step ${index + 1}: ${name}`);
-    await step();
-    assert.deepEqual(mishaps, []);
-  }
-  console.log(`step ${Object.keys(steps).length + 1}: done`);
-} catch (error) {
-  console.error(page.url(), await page.locator("body").innerText());
-  throw error;
-} finally {
-  await browser.close();
-}
+await runSteps(steps);

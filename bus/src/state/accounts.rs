@@ -62,6 +62,15 @@ impl Account {
         if self.agent().is_some() { Kind::Agent } else { Kind::Operator }
     }
 
+    /// Changes with its settings, though not with its keys, and is another for a later account of the same name.
+    pub fn version(&self) -> String {
+        self.version_with(&self.role)
+    }
+
+    pub fn version_with(&self, role: &Role) -> String {
+        token(&[&self.id, &serde_json::to_string(role).expect("settings are JSON")])
+    }
+
     pub fn agent(&self) -> Option<&AgentSettings> {
         match &self.role {
             Role::Agent(agent) => Some(agent),

@@ -1,15 +1,22 @@
 //! `toolfleet agents`
 
 use anyhow::{Context, Result};
-use reqwest::Method;
-use serde_json::{Value, json};
-use toolfleet_protocol::{AccountName, CallError, Code};
+use indexmap::IndexMap;
+use reqwest::{Method, header};
+use serde_json::Value;
+use toolfleet_protocol::{AccountName, CallError, Code, Json};
 
 use super::accounts::{self, Common};
 use crate::{
     client::{Client, ClientFlags},
     print,
 };
+
+/// How often `set` starts over because somebody else changed the agent meanwhile.
+const MOST_CONFLICTS: usize = 20;
+
+/// As text, so that numbers in options keep their digits.
+type Object = IndexMap<String, Json>;
 
 #[derive(clap::Args)]
 pub struct Command {
@@ -39,7 +46,7 @@ struct Settings {
     tools: Option<Vec<String>>,
     /// A tool's options, such as 'search={"limit": 5}'. Repeat it for more tools
     #[arg(long, env = "TOOLFLEET_AGENT_OPTIONS", value_name = "SLUG=JSON", value_parser = parse_options)]
-    options: Vec<(String, Option<Value>)>,
+    options: Vec<(String, Option<Json>)>,
     /// The name that tools and people see
     #[arg(long, env = "TOOLFLEET_AGENT_DISPLAY_NAME", value_name = "TEXT")]
     display_name: Option<String>,
@@ -60,7 +67,7 @@ struct Settings {
     result_budget: Option<Value>,
 }
 
-fn parse_options(text: &str) -> Result<(String, Option<Value>)> {
+fn parse_options(text: &str) -> Result<(String, Option<Json>)> {
     let (slug, options) = text.split_once('=').context("write a slug, `=` and a JSON object")?;
     Ok((slug.into(), Some(options).filter(|options| !options.is_empty()).map(str::parse).transpose()?))
 }
@@ -77,43 +84,64 @@ impl Command {
                 let columns = [("AGENT", "name"), ("TENANT", "tenant"), ("RATE", "rate"), ("TOOLS", "tools")];
                 print::records(columns, &list["agents"])
             }),
-            Action::Set(settings) => {
-                let request = client.request(Method::PUT, &["agents", &settings.name]);
-                format.show(&client.json(request.json(&settings.over_stored(client).await?)).await?, accounts::show)
-            }
+            Action::Set(settings) => format.show(&settings.save(client).await?, accounts::show),
             Action::Common(action) => action.run("agents", client, format).await,
         }
     }
 }
 
 impl Settings {
-    async fn over_stored(self, client: &Client) -> Result<Value> {
-        let mut agent: serde_json::Map<_, _> = match client.json(client.get(&["agents", &self.name])).await {
-            Err(error) if error.downcast_ref::<CallError>().is_some_and(|it| it.code == Code::NotFound) => {
-                Default::default()
+    async fn save(&self, client: &Client) -> Result<Json> {
+        for _ in 0..MOST_CONFLICTS {
+            match self.try_to_save(client).await {
+                Err(error) if has_code(&error, Code::PreconditionFailed) => {}
+                saved => return saved,
             }
-            stored => stored?.parse_as()?,
+        }
+        self.try_to_save(client).await
+    }
+
+    async fn try_to_save(&self, client: &Client) -> Result<Json> {
+        let request = client.request(Method::PUT, &["agents", &self.name]);
+        let (request, stored) = match client.send(client.get(&["agents", &self.name])).await {
+            Err(error) if has_code(&error, Code::NotFound) => {
+                (request.header(header::IF_NONE_MATCH, "*"), Object::new())
+            }
+            found => {
+                let found = found?;
+                let version = found.headers().get(header::ETAG).context("the gateway's answer has no `ETag`")?;
+                (request.header(header::IF_MATCH, version), found.json().await?)
+            }
         };
+        client.json(request.json(&self.over(stored)?)).await
+    }
+
+    fn over(&self, mut agent: Object) -> Result<Object> {
         agent.retain(|field, _| !matches!(&**field, "name" | "created_at" | "keys"));
-        let options = agent.entry("options").or_insert(json!({})).as_object_mut().context("`options` is no object")?;
-        for (slug, value) in self.options {
+        let mut options: Object = agent.get("options").map(Json::parse_as).transpose()?.unwrap_or_default();
+        for (slug, value) in &self.options {
             match value {
-                Some(value) => options.insert(slug, value),
-                None => options.remove(&slug),
+                Some(value) => options.insert(slug.clone(), value.clone()),
+                None => options.shift_remove(slug),
             };
         }
-        let text = |text: Option<String>| text.map(|text| if text.is_empty() { Value::Null } else { text.into() });
-        let globs = |globs: Vec<String>| globs.iter().map(|glob| glob.trim()).filter(|glob| !glob.is_empty()).collect();
+        agent.insert("options".into(), Json::of(&options));
+        let text = |text: Option<&str>| text.map(|text| if text.is_empty() { Value::Null } else { text.into() });
+        let globs = |globs: &[String]| globs.iter().map(|glob| glob.trim()).filter(|glob| !glob.is_empty()).collect();
         let named = [
-            ("tools", self.tools.map(globs)),
-            ("display_name", text(self.display_name)),
-            ("avatar", text(self.avatar)),
-            ("rate", text(self.rate)),
+            ("tools", self.tools.as_deref().map(globs)),
+            ("display_name", text(self.display_name.as_deref())),
+            ("avatar", text(self.avatar.as_deref())),
+            ("rate", text(self.rate.as_deref())),
             ("manages_connections", self.manages_connections.map(Value::from)),
             ("search_only", self.search_only.map(Value::from)),
-            ("result_budget", self.result_budget),
+            ("result_budget", self.result_budget.clone()),
         ];
-        agent.extend(named.into_iter().filter_map(|(field, value)| Some((field.into(), value?))));
-        Ok(agent.into())
+        agent.extend(named.into_iter().filter_map(|(field, value)| Some((field.into(), Json::of(&value?)))));
+        Ok(agent)
     }
+}
+
+fn has_code(error: &anyhow::Error, code: Code) -> bool {
+    error.downcast_ref::<CallError>().is_some_and(|error| error.code == code)
 }

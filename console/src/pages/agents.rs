@@ -2,7 +2,7 @@
 
 use axum::extract::Path;
 use minijinja::{Value, context, value::Serde};
-use toolfleet_gateway::service::{AccountInfo, KeyRequest, Kind};
+use toolfleet_gateway::service::{AccountInfo, KeyRequest, Kind, Precondition};
 use toolfleet_protocol::{AccountName, AgentSettings, CallError, Code, Definition, Slug};
 
 use super::tools;
@@ -26,13 +26,8 @@ pub async fn list(visit: Visit) -> Result {
 pub async fn create(visit: Visit, fields: Fields) -> Result {
     visit.caller.require_full_operator()?;
     let name: AccountName = fields.parse("name")?.ok_or_else(|| Problem::invalid("an agent needs a name"))?;
-    match visit.service.account(&visit.caller, Kind::Agent, &name).await {
-        Ok(_) => return Err(CallError::new(Code::Conflict, format!("there is already an agent `{name}`")).into()),
-        Err(error) if error.code != Code::NotFound => return Err(error.into()),
-        Err(_) => {}
-    }
     let settings = AgentSettings { tenant: fields.parse("tenant")?, ..edited(AgentSettings::default(), &fields)? };
-    visit.service.put_agent(&visit.caller, &name, settings).await?;
+    visit.service.put_agent(&visit.caller, &name, settings, &Precondition::Absent).await?;
     done(format!("agents/{name}"), "created")
 }
 
@@ -45,22 +40,23 @@ pub async fn show(visit: Visit, Path(name): Path<AccountName>) -> Result {
         context! { options, takes_options => tool.options_schema.is_some(), ..tools::summary(tool) }
     };
     let page = paging::page(&visit, tools::matching(&visit, allowed), row);
-    visit.page("agent.html", context! { agent => Serde(&account), page })
+    visit.page("agent.html", context! { agent => Serde(&account), version => account.version.as_str(), page })
 }
 
 pub async fn save(visit: Visit, Path(name): Path<AccountName>, fields: Fields) -> Result {
-    let settings = edited(settings(&visit, &name).await?, &fields)?;
-    visit.service.put_agent(&visit.caller, &name, settings).await?;
-    done(format!("agents/{name}"), "saved")
+    let settings = edited(account(&visit, &name).await?.agent.unwrap_or_default(), &fields)?;
+    put(&visit, &name, settings, &fields).await
 }
 
-pub async fn delete(visit: Visit, Path(name): Path<AccountName>) -> Result {
+pub async fn delete(visit: Visit, Path(name): Path<AccountName>, fields: Fields) -> Result {
+    require_same_agent(&visit, &name, &fields).await?;
     visit.service.delete_account(&visit.caller, Kind::Agent, &name).await?;
     done("agents", "deleted")
 }
 
 pub async fn create_key(visit: Visit, Path(name): Path<AccountName>, fields: Fields) -> Result {
-    let request = KeyRequest { user_id: fields.owned("user_id"), expires_in: fields.duration("expires_in")? };
+    require_same_agent(&visit, &name, &fields).await?;
+    let request = KeyRequest { user_id: fields.user()?, expires_in: fields.duration("expires_in")? };
     let key = visit.service.create_key(&visit.caller, Kind::Agent, &name, request).await?;
     visit.page("new_key.html", context! { name => &*name, key => Serde(key) })
 }
@@ -71,23 +67,41 @@ pub async fn revoke_key(visit: Visit, Path((name, id)): Path<(AccountName, Strin
 }
 
 pub async fn options(visit: Visit, Path((name, slug)): Path<(AccountName, Slug)>) -> Result {
-    let form = Value::from(Serde(options_form(&visit, &settings(&visit, &name).await?, &slug).await?));
-    visit.page("options.html", context! { name => &*name, slug => &*slug, form })
+    let AccountInfo { agent, version, .. } = account(&visit, &name).await?;
+    let form = Value::from(Serde(options_form(&visit, &agent.unwrap_or_default(), &slug).await?));
+    visit.page("options.html", context! { name => &*name, slug => &*slug, form, version })
 }
 
 pub async fn save_options(visit: Visit, Path((name, slug)): Path<(AccountName, Slug)>, fields: Fields) -> Result {
-    let mut settings = settings(&visit, &name).await?;
+    visit.caller.require_full_operator()?;
+    let mut settings = account(&visit, &name).await?.agent.unwrap_or_default();
     let options = options_form(&visit, &settings, &slug).await?.read(&fields).map_err(Problem::invalid)?;
     match options.as_str() {
         "{}" => settings.options.remove(&slug),
         _ => settings.options.insert(slug, options),
     };
-    visit.service.put_agent(&visit.caller, &name, settings).await?;
+    put(&visit, &name, settings, &fields).await
+}
+
+async fn account(visit: &Visit, name: &AccountName) -> Result<AccountInfo> {
+    Ok(visit.service.account(&visit.caller, Kind::Agent, name).await?)
+}
+
+/// Saves only over the settings that the form's page showed.
+async fn put(visit: &Visit, name: &AccountName, settings: AgentSettings, fields: &Fields) -> Result {
+    let shown = Precondition::Version(fields.owned("version").into_iter().collect());
+    visit.service.put_agent(&visit.caller, name, settings, &shown).await?;
     done(format!("agents/{name}"), "saved")
 }
 
-async fn settings(visit: &Visit, name: &AccountName) -> Result<AgentSettings> {
-    Ok(visit.service.account(&visit.caller, Kind::Agent, name).await?.agent.unwrap_or_default())
+/// The name may have passed to another agent, even in another tenant, since the form's page was loaded.
+async fn require_same_agent(visit: &Visit, name: &AccountName, fields: &Fields) -> Result<()> {
+    visit.caller.require_full_operator()?;
+    if fields.owned("created_at") != Some(account(visit, name).await?.created_at.to_string()) {
+        let message = format!("`{name}` is no longer the agent that this page shows. Load the page again");
+        return Err(CallError::new(Code::PreconditionFailed, message).into());
+    }
+    Ok(())
 }
 
 async fn options_form(visit: &Visit, agent: &AgentSettings, slug: &Slug) -> Result<SchemaForm> {

@@ -5,7 +5,7 @@ use std::{convert::Infallible, time::Duration};
 use axum::{
     body::Body,
     extract::{Path, State},
-    http::{HeaderMap, header},
+    http::header,
     response::{IntoResponse, Redirect},
 };
 use futures::StreamExt;
@@ -15,7 +15,7 @@ use toolfleet_gateway::service::{CallQuery, EventBatch, Timeline};
 use toolfleet_protocol::{CallId, Json};
 
 use crate::{
-    Console, excerpt, guard,
+    Console, excerpt,
     problem::{Problem, Result},
     visit::{Fields, Visit, done},
 };
@@ -86,6 +86,7 @@ pub async fn show(visit: Visit, State(console): State<Console>, Path(id): Path<S
         output => has_output.then(|| excerpt::of_text(&output, output_is_cut)),
         result => data.as_ref().map(excerpt::of_json),
         trace_url => console.trace_url.zip(summary.trace_id.as_ref()).map(|(url, id)| url.of(id)),
+        reruns => Serde(visit.service.reruns(&summary).await?),
         call => Serde(&summary),
     };
     visit.page("call.html", content)
@@ -114,7 +115,7 @@ pub async fn cancel(visit: Visit, Path(id): Path<CallId>) -> Result {
     done(format!("calls/{id}"), "ended")
 }
 
-pub async fn rerun(visit: Visit, Path(id): Path<String>, request: HeaderMap) -> Result {
-    let watch = visit.service.rerun(&visit.caller, &id, guard::text(&request, "toolfleet-retry-key")).await?;
+pub async fn rerun(visit: Visit, Path(id): Path<String>, fields: Fields) -> Result {
+    let watch = visit.service.rerun_after(&visit.caller, &id, fields.parse("reruns")?.unwrap_or(0)).await?;
     done(format!("calls/{}", watch.envelope().id), "rerun")
 }

@@ -33,7 +33,7 @@ pub async fn list(visit: Visit) -> Result {
 pub async fn store(visit: Visit, fields: Fields) -> Result {
     let (caller, text) = (visit.in_tenant(&fields)?, |name| fields.owned(name).unwrap_or_default());
     let new = NewConnection { token: text("token"), refresh_token: None, expires_in: None };
-    visit.service.put_connection(&caller, fields.owned("user_id"), text("toolkit"), new).await?;
+    visit.service.put_connection(&caller, fields.user()?, text("toolkit"), new).await?;
     done(format!("connections?tenant={}", caller.tenant), "saved")
 }
 

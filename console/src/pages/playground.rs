@@ -18,7 +18,7 @@ use crate::{
     excerpt::{self, SHOWN_BYTES},
     guard,
     problem::{Problem, Result},
-    schema_form::SchemaForm,
+    schema_form::{STALE, SchemaForm},
     templates,
     visit::{Fields, Visit},
 };
@@ -37,11 +37,16 @@ enum Update {
 pub async fn run(visit: Visit, Path(slug): Path<String>, request: HeaderMap, fields: Fields) -> Result {
     let (service, caller) = (&visit.service, visit.in_tenant(&fields)?);
     caller.require_writer()?;
-    let form = SchemaForm::new(&service.tool(&caller, &slug).await?.definition.input_schema, None);
+    let tool = &service.tool(&caller, &slug).await?.definition;
+    // The page of a `read` does not warn of effects.
+    if fields.get("effect") != Some(&tool.effect.to_string()) {
+        return Err(Problem::invalid(STALE));
+    }
+    let form = SchemaForm::new(&tool.input_schema, None);
     let submission = Submission {
         arguments: Some(form.read(&fields).map_err(Problem::invalid)?),
         mode: Mode::Stream,
-        user_id: fields.owned("user_id"),
+        user_id: fields.user()?,
         retry_key: guard::text(&request, "toolfleet-retry-key").map(Into::into),
         no_cache: fields.get("no_cache").is_some(),
         ..Submission::default()

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::{Json, http::StatusCode};
+use axum::{Json, http::StatusCode, response::Response};
 use serde::Serialize;
 use toolfleet_bus::Kind::Agent;
 use toolfleet_protocol::{AccountName, AgentSettings};
@@ -10,11 +10,12 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
     State,
+    preconditions::with_etag,
     request::{JsonBody, Path},
 };
 use crate::{
     Service,
-    service::{AccountInfo, Caller, KeyRequest, NewKey, Refusal, Rotation},
+    service::{AccountInfo, Caller, KeyRequest, NewKey, Precondition, Refusal, Rotation},
 };
 
 #[derive(Serialize, utoipa::ToSchema)]
@@ -36,25 +37,28 @@ async fn list_agents(service: State, caller: Caller) -> Result<Json<AgentList>, 
 
 /// Shows an agent, with the ids of its keys.
 #[utoipa::path(get, path = "/v1/agents/{name}", tag = "agents", params(("name" = AccountName, Path)),
-    responses((status = 200, description = "The agent", body = AccountInfo)))]
-async fn get_agent(
-    service: State,
-    caller: Caller,
-    Path(name): Path<AccountName>,
-) -> Result<Json<AccountInfo>, Refusal> {
-    Ok(Json(service.account(&caller, Agent, &name).await?))
+    responses((status = 200, description = "The agent", body = AccountInfo, headers(("ETag" = String)))))]
+async fn get_agent(service: State, caller: Caller, Path(name): Path<AccountName>) -> Result<Response, Refusal> {
+    Ok(with_etag(service.account(&caller, Agent, &name).await?))
 }
 
 /// Makes an agent, or replaces its settings.
-#[utoipa::path(put, path = "/v1/agents/{name}", tag = "agents", params(("name" = AccountName, Path)),
-    request_body = AgentSettings, responses((status = 200, description = "The agent", body = AccountInfo)))]
+#[utoipa::path(put, path = "/v1/agents/{name}", tag = "agents",
+    params(
+        ("name" = AccountName, Path),
+        ("If-Match" = Option<String>, Header, description = "The `ETag` that was read: refuses with 412 if it has changed"),
+        ("If-None-Match" = Option<String>, Header, description = "`*` refuses with 412 if there is one already"),
+    ),
+    request_body = AgentSettings,
+    responses((status = 200, description = "The agent", body = AccountInfo, headers(("ETag" = String)))))]
 async fn put_agent(
     service: State,
     caller: Caller,
     Path(name): Path<AccountName>,
+    precondition: Precondition,
     JsonBody(settings): JsonBody<AgentSettings>,
-) -> Result<Json<AccountInfo>, Refusal> {
-    Ok(Json(service.put_agent(&caller, &name, settings).await?))
+) -> Result<Response, Refusal> {
+    Ok(with_etag(service.put_agent(&caller, &name, settings, &precondition).await?))
 }
 
 /// Deletes an agent with its keys.

@@ -8,6 +8,7 @@ mod description;
 mod files;
 mod fleet;
 mod operators;
+mod preconditions;
 pub mod reply;
 pub mod request;
 mod scaling;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::{Json, http::StatusCode};
+use axum::{Json, http::StatusCode, response::Response};
 use serde::Serialize;
 use toolfleet_bus::Kind::Operator;
 use toolfleet_protocol::{AccountName, OperatorSettings};
@@ -10,11 +10,12 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
     State,
+    preconditions::with_etag,
     request::{JsonBody, Path},
 };
 use crate::{
     Service,
-    service::{AccountInfo, Caller, KeyRequest, NewKey, Refusal, Rotation},
+    service::{AccountInfo, Caller, KeyRequest, NewKey, Precondition, Refusal, Rotation},
 };
 
 #[derive(Serialize, utoipa::ToSchema)]
@@ -43,25 +44,28 @@ async fn list_operators(service: State, caller: Caller) -> Result<Json<OperatorL
 
 /// Shows an operator, with the ids of its keys.
 #[utoipa::path(get, path = "/v1/operators/{name}", tag = "operators", params(("name" = AccountName, Path)),
-    responses((status = 200, description = "The operator", body = AccountInfo)))]
-async fn get_operator(
-    service: State,
-    caller: Caller,
-    Path(name): Path<AccountName>,
-) -> Result<Json<AccountInfo>, Refusal> {
-    Ok(Json(service.account(&caller, Operator, &name).await?))
+    responses((status = 200, description = "The operator", body = AccountInfo, headers(("ETag" = String)))))]
+async fn get_operator(service: State, caller: Caller, Path(name): Path<AccountName>) -> Result<Response, Refusal> {
+    Ok(with_etag(service.account(&caller, Operator, &name).await?))
 }
 
 /// Makes an operator, or replaces its settings.
-#[utoipa::path(put, path = "/v1/operators/{name}", tag = "operators", params(("name" = AccountName, Path)),
-    request_body = OperatorSettings, responses((status = 200, description = "The operator", body = AccountInfo)))]
+#[utoipa::path(put, path = "/v1/operators/{name}", tag = "operators",
+    params(
+        ("name" = AccountName, Path),
+        ("If-Match" = Option<String>, Header, description = "The `ETag` that was read: refuses with 412 if it has changed"),
+        ("If-None-Match" = Option<String>, Header, description = "`*` refuses with 412 if there is one already"),
+    ),
+    request_body = OperatorSettings,
+    responses((status = 200, description = "The operator", body = AccountInfo, headers(("ETag" = String)))))]
 async fn put_operator(
     service: State,
     caller: Caller,
     Path(name): Path<AccountName>,
+    precondition: Precondition,
     JsonBody(settings): JsonBody<OperatorSettings>,
-) -> Result<Json<AccountInfo>, Refusal> {
-    Ok(Json(service.put_operator(&caller, &name, settings).await?))
+) -> Result<Response, Refusal> {
+    Ok(with_etag(service.put_operator(&caller, &name, settings, &precondition).await?))
 }
 
 /// Deletes an operator with its keys.

@@ -54,6 +54,7 @@ fn status_of(code: Code) -> StatusCode {
         Code::Forbidden => StatusCode::FORBIDDEN,
         Code::UnknownTool | Code::NotFound => StatusCode::NOT_FOUND,
         Code::IdempotencyConflict | Code::Conflict => StatusCode::CONFLICT,
+        Code::PreconditionFailed => StatusCode::PRECONDITION_FAILED,
         Code::Expired => StatusCode::GONE,
         Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::InvalidArguments => StatusCode::UNPROCESSABLE_ENTITY,

@@ -19,6 +19,35 @@ pub struct AccountInfo {
     pub operator: Option<OperatorSettings>,
     pub created_at: Timestamp,
     pub keys: Vec<KeyInfo>,
+    /// For a [`Precondition`]. Over HTTP it is the `ETag`.
+    #[serde(skip)]
+    pub version: String,
+}
+
+/// What a change takes for granted, so that it cannot undo another that came after its author looked.
+#[derive(Debug)]
+pub enum Precondition {
+    None,
+    Absent,
+    Present,
+    /// The account has one of these versions.
+    Version(Vec<String>),
+}
+
+impl Precondition {
+    /// A change to what is there already passes, so that one whose answer was lost can be sent again.
+    pub(super) fn check(&self, kind: Kind, name: &str, now: Option<&Account>, wanted: &Role) -> Result<(), CallError> {
+        let noun = kind.noun();
+        let message = match (self, now.map(|now| (now.version(), now.version_with(wanted)))) {
+            (Self::Absent, Some(_)) => format!("there is already an {noun} `{name}`"),
+            (Self::Present | Self::Version(_), None) => format!("there is no {noun} `{name}` any more"),
+            (Self::Version(known), Some((now, wanted))) if !known.contains(&now) && now != wanted => {
+                format!("nothing was saved: the {noun} `{name}` has changed since it was read. Load it again")
+            }
+            _ => return Ok(()),
+        };
+        Err(CallError::new(Code::PreconditionFailed, message))
+    }
 }
 
 impl From<&Account> for AccountInfo {
@@ -28,7 +57,14 @@ impl From<&Account> for AccountInfo {
             Role::Operator(operator) => (None, Some(operator)),
         };
         let keys = account.keys.iter().map(KeyInfo::from).collect();
-        Self { name: account.name.clone(), agent, operator, created_at: account.created_at, keys }
+        Self {
+            name: account.name.clone(),
+            agent,
+            operator,
+            created_at: account.created_at,
+            keys,
+            version: account.version(),
+        }
     }
 }
 
@@ -55,12 +91,13 @@ impl Service {
         caller: &Caller,
         name: &AccountName,
         settings: OperatorSettings,
+        precondition: &Precondition,
     ) -> Result<AccountInfo, CallError> {
         caller.require_full_operator()?;
         if name.eq_ignore_ascii_case(ADMIN) {
             return Err(CallError::new(Code::Conflict, "`admin` is the operator whose key is TOOLFLEET_ADMIN_KEY"));
         }
-        self.put_account(Kind::Operator, name, |_| Ok(Role::Operator(settings.clone()))).await
+        self.put_account(Kind::Operator, name, precondition, |_| Ok(Role::Operator(settings.clone()))).await
     }
 
     /// Its keys stop working. An agent's unfinished calls are cancelled, and what it and its tools stored is removed.
@@ -85,10 +122,12 @@ impl Service {
         &self,
         kind: Kind,
         name: &AccountName,
+        precondition: &Precondition,
         role: impl Fn(Option<&Account>) -> Result<Role, CallError>,
     ) -> Result<AccountInfo, CallError> {
         let put = |before: Option<Account>| {
             let role = role(before.as_ref())?;
+            precondition.check(kind, name, before.as_ref(), &role)?;
             Ok(Some(match before {
                 Some(before) => Account { role, ..before },
                 None if self.accounts.rows().len() >= MAX_ACCOUNTS => {

@@ -3,7 +3,7 @@
 use toolfleet_bus::{Account, CallFilter, Kind, Listed, Role};
 use toolfleet_protocol::{AccountName, Agent, AgentSettings, CallError, Code, Json, bounds, lifecycle::Interruption};
 
-use super::{AccountInfo, Caller, Service};
+use super::{AccountInfo, Caller, Precondition, Service};
 
 const MAX_GLOBS: usize = 2000;
 /// The avatar and a tool's options travel with every call.
@@ -18,6 +18,7 @@ impl Service {
         caller: &Caller,
         name: &AccountName,
         mut settings: AgentSettings,
+        precondition: &Precondition,
     ) -> Result<AccountInfo, CallError> {
         caller.require_full_operator()?;
         check(&settings).map_err(|why| CallError::new(Code::InvalidRequest, why))?;
@@ -43,9 +44,10 @@ impl Service {
             }
             _ => Ok(Role::Agent(settings.clone())),
         };
+        precondition.check(Kind::Agent, name, before, &Role::Agent(settings.clone()))?;
         stays(before)?;
         self.enrol(&tenant).await?;
-        self.put_account(Kind::Agent, name, stays).await
+        self.put_account(Kind::Agent, name, precondition, stays).await
     }
 
     /// Ends the calls of an agent that has been deleted, and removes what is stored for it.

@@ -1,4 +1,4 @@
-//! Reading, cancelling and rerunning one call.
+//! Reading and cancelling one call.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use toolfleet_protocol::{
     lifecycle::{Interruption, State},
 };
 
-use super::{CallSummary, Caller, Mode, Refusal, Service, Submission, Watch};
+use super::{CallSummary, Caller, Reruns, Service, Watch};
 
 /// A [`Call`] as JSON text, which a front can send on as it is.
 #[derive(Debug, Clone)]
@@ -36,6 +36,9 @@ pub struct CallDetails {
     #[serde(flatten)]
     pub summary: CallSummary,
     pub arguments: Json,
+    /// Set if an operator has run the call again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reruns: Option<Reruns>,
 }
 
 impl Service {
@@ -47,10 +50,9 @@ impl Service {
         let entry = self.find(caller, id).await?;
         let head = self.bus.settled_head(&entry.envelope).await?;
         let call = self.call_at(&entry.envelope, &head).await?.parse()?;
-        Ok(CallDetails {
-            arguments: self.arguments(&entry).await?,
-            summary: CallSummary::new(entry.envelope, &head, call),
-        })
+        let arguments = self.arguments(&entry).await?;
+        let summary = CallSummary::new(entry.envelope, &head, call);
+        Ok(CallDetails { arguments, reruns: self.reruns(&summary).await?, summary })
     }
 
     pub async fn watch(self: &Arc<Self>, caller: &Caller, id: &str) -> Result<Watch, CallError> {
@@ -62,33 +64,6 @@ impl Service {
         caller.require_writer()?;
         let ending = self.bus.interrupt(&self.find(caller, id).await?.envelope, Interruption::Cancelled).await?;
         Ok(self.finished(&ending).await?)
-    }
-
-    /// Makes a new, detached call like a finished one. A request that is repeated with its `key` gets the same call.
-    pub async fn rerun(self: &Arc<Self>, caller: &Caller, id: &str, key: Option<&str>) -> Result<Watch, Refusal> {
-        caller.require_full_operator()?;
-        Submission { idempotency_key: key.map(Into::into), ..Submission::default() }.check()?;
-        let entry = self.find(caller, id).await?;
-        if self.bus.settled_head(&entry.envelope).await?.ending().is_none() {
-            return Err(
-                CallError::new(Code::Conflict, "the call has not finished: cancel it before running it again").into()
-            );
-        }
-        let arguments = Some(self.arguments(&entry).await?);
-        let Envelope { tool, tenant, agent, user_id, session_id, .. } = entry.envelope;
-        let as_before = self.on_behalf_of(caller, tenant, &agent)?;
-        // Apart from the agent's own keys, one of which may be that of the first call.
-        let idempotency_key = key.map(|key| format!("rerun-{}", toolfleet_bus::token(&[id, key])));
-        let submission = Submission {
-            arguments,
-            mode: Mode::Detach,
-            user_id,
-            session_id,
-            idempotency_key,
-            no_cache: true,
-            ..Submission::default()
-        };
-        self.submit(&as_before, &tool, submission).await
     }
 
     /// Another's call looks the same as one that does not exist.

@@ -1,0 +1,44 @@
+// Drives Chromium through a script's steps. The script's first argument is the console's sign-in link.
+
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { chromium } from "playwright-core";
+
+export const link = process.argv[2];
+export const { origin } = new URL(link);
+const browser = await chromium.launch({
+  executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
+  args: ["--disable-gpu", "--disable-quic"],
+});
+export const page = await (await browser.newContext()).newPage();
+page.setDefaultTimeout(50_000);
+
+const mishaps = [];
+page.on("pageerror", (error) => mishaps.push(error));
+page.on("console", (line) => /Content.Security.Policy/i.test(line.text()) && mishaps.push(line.text()));
+page.on("request", (request) => new URL(request.url()).origin === origin || mishaps.push(request.url()));
+page.on("dialog", (dialog) => (dialog.type() === "confirm" ? dialog.accept() : mishaps.push(dialog.message())));
+
+export const open = (path) => page.goto(`${origin}/console${path}`);
+export const see = (text, within = "body") => page.locator(within).getByText(text).first().waitFor();
+// A page's text can be there before its scripts.
+export const press = (name) =>
+  page.waitForLoadState().then(() => page.getByRole("button", { name, exact: true }).first().click());
+export const follow = (name) => page.getByRole("link", { name, exact: true }).first().click();
+export const fill = (label, text) => page.getByRole("textbox", { name: label }).last().fill(text);
+
+export async function runSteps(steps) {
+  try {
+    for (const [index, [name, step]] of Object.entries(steps).entries()) {
+      console.log(`step ${index + 1}: ${name}`);
+      await step();
+      assert.deepEqual(mishaps, []);
+    }
+    console.log(`step ${Object.keys(steps).length + 1}: done`);
+  } catch (error) {
+    console.error(page.url(), await page.locator("body").innerText());
+    throw error;
+  } finally {
+    await browser.close();
+  }
+}

@@ -23,6 +23,7 @@ mod keys;
 mod leases;
 mod limits;
 mod mcp;
+mod nats_version;
 mod oauth;
 mod outages;
 mod providers;

@@ -5,10 +5,11 @@ use std::{fs, net::TcpListener, os::unix::fs::PermissionsExt, process::Command};
 use axum::http::StatusCode;
 use futures::{StreamExt, stream};
 use sha2::{Digest, Sha256};
+use toolfleet_bus::SERVER_VERSION;
 
 use crate::harness::*;
 
-const OLD_SERVER: &str = "#!/bin/sh\necho 'nats-server: v2.9.10'\n";
+const OLD_SERVER: &str = "#!/bin/sh\necho 'nats-server: v2.14.9'\n";
 
 async fn adds(up: &Node) {
     until("a sum", async || up.call("add_two_numbers", json!({"a": 1, "b": 2})).await["data"]["sum"] == 3).await;
@@ -87,7 +88,7 @@ async fn what_is_in_the_way_is_named_with_the_way_out() {
     for (flag, value, news) in [
         ("--listen", address.to_string(), "is taken"),
         ("--nats-port", address.port().to_string(), "is taken"),
-        ("--nats-server", old.display().to_string(), "2.12.5 or later"),
+        ("--nats-server", old.display().to_string(), "is too old"),
     ] {
         let refused = fleet.up().args([flag, &value]).run().await;
         assert_contains(refused.failure(), news);
@@ -125,12 +126,13 @@ async fn a_signal_lets_running_calls_end_and_a_second_does_not() {
 #[tokio::test]
 async fn a_release_is_fetched_once_and_only_if_its_checksum_holds() {
     let fleet = Fleet::new();
-    let folder = format!("nats-server-v2.15.1-linux-{}", if cfg!(target_arch = "x86_64") { "amd64" } else { "arm64" });
+    let processor = if cfg!(target_arch = "x86_64") { "amd64" } else { "arm64" };
+    let folder = format!("nats-server-v{SERVER_VERSION}-linux-{processor}");
     fleet.write(format!("{folder}/nats-server"), format!("#!/bin/sh\nexec '{}' \"$@\"\n", nats_server()));
     let archive = Command::new("tar").args(["-cz", &folder]).current_dir(fleet.path("")).output().unwrap().stdout;
     let sums = format!("{0:064}  {folder}.zip\n{1:x}  {folder}.tar.gz\n", 0, Sha256::digest(&archive));
     let mirror = Upstream::start(move |request| {
-        std::future::ready(match request.uri.path().strip_prefix("/v2.15.1/") {
+        std::future::ready(match request.uri.path().strip_prefix(&format!("/v{SERVER_VERSION}/")) {
             Some("SHA256SUMS") => Ok(sums.clone().into_bytes()),
             Some(file) if file != format!("{folder}.tar.gz") => Err(StatusCode::NOT_FOUND),
             _ if request.index == 1 => Ok([&archive[..], b"\0"].concat()),

@@ -2,7 +2,7 @@
 name: toolfleet
 
 x-nats: &nats
-  image: nats:2.14.2-alpine
+  image: nats:2.15.1-alpine
   command: [--config, /etc/nats/nats.conf]
   restart: unless-stopped
   healthcheck:

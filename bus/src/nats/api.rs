@@ -72,9 +72,7 @@ struct Refusal {
 impl Bus {
     pub(crate) async fn request(&self, subject: Subject, headers: Option<HeaderMap>, payload: Bytes) -> Result<Bytes> {
         // The client would buffer the request, and send it long after we have given up on it.
-        if self.connected_since().is_none() {
-            return Err(Error::unavailable("there is no connection"));
-        }
+        self.require_connection()?;
         let mut request = Request::new().payload(payload).timeout(Some(PATIENCE));
         request.headers = headers.filter(|headers| !headers.is_empty());
         match self.client.send_request(subject, request).await {

@@ -5,17 +5,14 @@ use std::{
     fmt,
     ops::Deref,
     path::PathBuf,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use async_nats::{ConnectErrorKind, ConnectOptions, Event, ServerAddr};
 use nix::sys::statvfs::statvfs;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use toolfleet_protocol::Class;
 
@@ -69,8 +66,9 @@ impl Bus {
         let servers = settings.urls.iter().map(|url| url.trim().parse()).collect::<Result<Vec<ServerAddr>, _>>();
         let servers = servers.map_err(|error| Error::Unsuitable(format!("a NATS URL is not valid: {error}")))?;
         let (link_sender, link) = watch::channel(None);
+        let (event_sender, events) = mpsc::unbounded_channel();
         let refused = |error| Error::Unsuitable(format!("cannot connect to NATS: {error}"));
-        let (client, reached) = match options(settings, &servers, link_sender.clone()).await?.connect(&servers).await {
+        let (client, reached) = match options(settings, &servers, event_sender.clone()).await?.connect(&servers).await {
             Ok(client) => (client, true),
             Err(error)
                 if matches!(
@@ -79,7 +77,7 @@ impl Bus {
                 ) =>
             {
                 tracing::warn!(%error, "waiting for NATS");
-                let options = options(settings, &servers, link_sender).await?.retry_on_initial_connect();
+                let options = options(settings, &servers, event_sender).await?.retry_on_initial_connect();
                 (options.connect(&servers).await.map_err(refused)?, false)
             }
             Err(error) => return Err(refused(error)),
@@ -101,9 +99,13 @@ impl Bus {
         for queue in queues {
             bus.spawn(|bus| queue.run(bus));
         }
+        bus.spawn(|bus| super::link::follow(bus, events, link_sender));
         bus.spawn(Surveyor::run);
-        if reached && let Ok(Err(unsuitable)) = tokio::time::timeout(PATIENCE, bus.ready()).await {
-            return Err(unsuitable);
+        if reached {
+            match tokio::time::timeout(PATIENCE, bus.ready()).await {
+                Ok(ready) => ready?,
+                Err(_) => bus.refuse_old_cluster()?,
+            }
         }
         Ok(bus)
     }
@@ -165,9 +167,8 @@ impl fmt::Debug for Bus {
 async fn options(
     settings: &Settings,
     servers: &[ServerAddr],
-    link: watch::Sender<Option<Instant>>,
+    events: mpsc::UnboundedSender<Event>,
 ) -> Result<ConnectOptions> {
-    let was_lost = AtomicBool::new(false);
     let mut options = ConnectOptions::new()
         .name("toolfleet")
         .custom_inbox_prefix("_TF")
@@ -177,23 +178,9 @@ async fn options(
         .ping_interval(Duration::from_secs(2))
         .connection_timeout(Duration::from_secs(2))
         .reconnect_delay_callback(|attempt| Duration::from_millis(25 * attempt.saturating_sub(1).min(20) as u64))
+        .reconnect_to_server_callback(|servers, last| std::future::ready(super::link::next_server(&servers, &last)))
         .event_callback(move |event| {
-            match event {
-                Event::Connected => {
-                    if was_lost.load(Relaxed) {
-                        tracing::info!("connected to NATS again");
-                    }
-                    link.send_replace(Some(Instant::now()));
-                }
-                Event::Disconnected => {
-                    was_lost.store(true, Relaxed);
-                    tracing::warn!("lost the connection to NATS");
-                    link.send_replace(None);
-                }
-                Event::ClientError(error) => tracing::debug!(%error, "cannot reach NATS"),
-                Event::ServerError(error) => tracing::warn!(%error, "NATS reported an error"),
-                _ => {}
-            }
+            let _ = events.send(event);
             std::future::ready(())
         });
     if let Some((user, password)) = servers.iter().find_map(|server| Some((server.username()?, server.password()))) {

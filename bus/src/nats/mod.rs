@@ -4,11 +4,14 @@ mod api;
 mod blob;
 mod connection;
 mod group_commit;
+mod link;
 mod read;
 mod streams;
+mod version;
 
 pub(crate) use api::{Stored, Write};
 pub use blob::Body;
 pub(crate) use blob::{BlobHome, frame, unframe};
 pub use connection::{Bus, Settings};
 pub(crate) use streams::{StreamConfig, blob_stream};
+pub use version::{SERVER_VERSION, check_server_version};

@@ -13,8 +13,6 @@ use crate::{Bus, Error, Result, Shard, Store};
 const FORMAT: u64 = 1;
 const FORMAT_KEY: &str = "toolfleet_format";
 const CAPACITY_KEY: &str = "toolfleet_capacity";
-/// Earlier servers can lose queued messages.
-const OLDEST_SERVER: (u32, u32, u32) = (2, 12, 5);
 const CACHE_BYTES: u64 = 256 << 20;
 /// A server that can store this much has room for the default bounds.
 const AMPLE_CAPACITY: u64 = 20 << 30;
@@ -95,21 +93,6 @@ impl Bus {
             Err(Error::Full(why)) => Err(Error::Full(format!("{why}; JetStream needs both memory and file storage"))),
             Err(error) => Err(error),
         }
-    }
-
-    pub(crate) fn check_server(&self) -> Result<()> {
-        let server = self.client.server_info();
-        let mut numbers = server.version.split(['.', '-']).map(|number| number.parse().unwrap_or(0));
-        let mut next = || numbers.next().unwrap_or(0);
-        if (next(), next(), next()) < OLDEST_SERVER {
-            let (version, (major, minor, patch)) = (&server.version, OLDEST_SERVER);
-            let advice = format!("upgrade it to {major}.{minor}.{patch} or later");
-            return Err(Error::Unsuitable(format!("nats-server {version} is too old and can lose calls: {advice}")));
-        }
-        if !server.jetstream && server.cluster.is_none() {
-            return Err(Error::Unsuitable("JetStream is off on this NATS server: start it with `-js`".into()));
-        }
-        Ok(())
     }
 }
 

@@ -137,7 +137,6 @@ impl Survey {
 
 impl Bus {
     pub(super) async fn take_survey(&self, previous: Option<&Survey>) -> Result<Survey> {
-        self.connected_since().ok_or_else(|| Error::unavailable("there is no connection"))?;
         self.check_server()?;
         let began_at = Instant::now();
         let (streams, capacity) = self.stream_loads().await?;

@@ -67,7 +67,7 @@ impl Surveyor {
 impl Bus {
     /// The latest survey, or why there is none.
     pub fn survey(&self) -> Result<Arc<Survey>> {
-        self.connected_since().ok_or_else(|| Error::unavailable("there is no connection"))?;
+        self.require_connection()?;
         self.surveyor.latest.borrow().clone()
     }
 

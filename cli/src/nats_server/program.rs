@@ -7,19 +7,18 @@ use std::{
     process::Stdio,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::Url;
 use tokio::process::Command;
+use toolfleet_bus::{SERVER_VERSION, check_server_version};
 
 use super::{debian, release};
 
 pub const NAME: &str = "nats-server";
-/// Earlier versions lose messages from work queues.
-const OLDEST: [u32; 3] = [2, 12, 5];
 
 #[derive(clap::Args)]
 pub struct Program {
-    /// The nats-server to run, 2.12.5 or later [default: one on PATH, or else one fetched once into ~/.cache/toolfleet]
+    /// The nats-server to run [default: one on PATH that is new enough, or else one fetched once into ~/.cache/toolfleet]
     #[arg(long, value_name = "FILE")]
     nats_server: Option<PathBuf>,
     /// Fetch it from this copy of https://github.com/nats-io/nats-server/releases/download
@@ -40,7 +39,8 @@ impl Program {
                 Err(error) => tracing::warn!("{error:#}; using another"),
             }
         }
-        self.cached().await.context("cannot get nats-server: put version 2.12.5 or later on PATH, or try again")
+        let advice = || format!("cannot get nats-server: put version {SERVER_VERSION} on PATH, or try again");
+        self.cached().await.with_context(advice)
     }
 
     async fn cached(&self) -> Result<PathBuf> {
@@ -69,14 +69,8 @@ impl Program {
 async fn suitable(program: &Path) -> Result<PathBuf> {
     let program = std::path::absolute(program)?;
     let said = output_of(Command::new(&program).arg("--version")).await?;
-    let numbers = said.split(|letter: char| !letter.is_ascii_digit()).filter_map(|digits| digits.parse::<u32>().ok());
-    let [major, minor, patch] = OLDEST;
-    ensure!(
-        numbers.take(3).ge(OLDEST),
-        "{} is too old ({}): toolfleet needs {major}.{minor}.{patch} or later, since earlier ones lose queued calls",
-        program.display(),
-        said.trim()
-    );
+    let version = said.split_whitespace().last().unwrap_or_default();
+    check_server_version(version).map_err(|why| anyhow!("{}: {why}", program.display()))?;
     Ok(program)
 }
 

@@ -10,11 +10,11 @@ use anyhow::{Context, Result, ensure};
 use reqwest::Url;
 use sha2::{Digest, Sha256};
 use tokio::process::Command;
+use toolfleet_bus::SERVER_VERSION;
 
 use super::program::{NAME, output_of};
 
 const RELEASES: &str = "https://github.com/nats-io/nats-server/releases/download";
-const VERSION: &str = "v2.15.1";
 
 /// Unpacks the archive under `scratch`, and gives the path of the program.
 pub async fn unpack(mirror: Option<&Url>, scratch: &Path) -> Result<PathBuf> {
@@ -24,12 +24,13 @@ pub async fn unpack(mirror: Option<&Url>, scratch: &Path) -> Result<PathBuf> {
         "aarch64" => "arm64",
         other => other,
     };
-    let folder = format!("{NAME}-{VERSION}-{system}-{processor}");
+    let folder = format!("{NAME}-v{SERVER_VERSION}-{system}-{processor}");
     let file = format!("{folder}.tar.gz");
     let base = mirror.map_or(RELEASES, Url::as_str).trim_end_matches('/');
     let client = reqwest::Client::builder().connect_timeout(Duration::from_secs(20));
     let client = client.read_timeout(Duration::from_secs(60)).build()?;
-    let get = async |name: &str| client.get(format!("{base}/{VERSION}/{name}")).send().await?.error_for_status();
+    let get =
+        async |name: &str| client.get(format!("{base}/v{SERVER_VERSION}/{name}")).send().await?.error_for_status();
 
     let sums = get("SHA256SUMS").await?.text().await?;
     let published = sums.lines().find_map(|line| line.trim_end().strip_suffix(&file));

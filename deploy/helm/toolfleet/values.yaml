@@ -62,9 +62,9 @@ keda:
 
 nats:
   # Set this to use a cluster of your own, which needs JetStream with memory and file storage, `sync_interval: always`
-  # and version 2.12.5 or later. It is given nats-token, if the Secret has one.
+  # and version 2.15 or later. It is given nats-token, if the Secret has one.
   urls: []
-  image: nats:2.14.2-alpine
+  image: nats:2.15.1-alpine
   memoryStore: 1GB
   fileStore: 18GB
   volume: 20Gi

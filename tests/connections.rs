@@ -259,3 +259,16 @@ async fn a_missing_or_different_secret_key_is_refused_until_it_is_back_or_given_
     whoami(&up.api(), "ann").await.error(200, "not_connected");
     assert_eq!(whoami(&up.api(), "bob").await.data(), "bob");
 }
+
+#[tokio::test]
+async fn a_gateway_that_starts_while_nats_is_away_stops_once_its_key_proves_wrong() {
+    let fleet = Fleet::new();
+    let (mut nats, gateway) = (fleet.nats().await, fleet.gateway().await);
+    gateway.api().put("/v1/connections/crm", token_of("all")).await.ok();
+    nats.kill().await;
+    let mut wrong = fleet.gateway().env("TOOLFLEET_SECRET_KEY", ADMIN_KEY).await;
+    assert_eq!(wrong.get("/readyz").await.status, 503);
+    nats.restart().await;
+    assert!(!wrong.exited().await.success());
+    assert_contains(&wrong.log(), "--lost-secret-key");
+}

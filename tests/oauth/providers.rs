@@ -87,6 +87,49 @@ async fn no_earlier_link_works_again_once_its_connection_is_deleted() {
 }
 
 #[tokio::test]
+async fn a_link_ends_with_the_rights_of_the_key_that_asked_for_it() {
+    let provider = Provider::start("").await;
+    let admin = provider.up.api();
+    let app = admin.agent("app", json!({"manages_connections": true})).await;
+    let link = app.post("/v1/connection-links", json!({"toolkit": "whoami"})).await;
+    let link = link["url"].as_str().unwrap();
+    admin.put("/v1/agents/app", json!({})).await.ok();
+    visit(link).await.error(410, "expired");
+    let agent = admin.put("/v1/agents/app", json!({"manages_connections": true})).await;
+    let callback = provider.callback(link).await;
+    admin.delete(&format!("/v1/agents/app/keys/{}", agent["keys"][0]["id"].as_str().unwrap())).await.ok();
+    visit(callback).await.error(410, "expired");
+}
+
+#[tokio::test]
+async fn a_read_only_operator_finds_no_link_in_a_call() {
+    let provider = Provider::start("").await;
+    let (admin, earlier) = (provider.up.api(), provider.link_of_a_call("a").await);
+    let other = "https://elsewhere.example/v1/connect/42";
+    let call = admin.call("whoami", json!({"passed_on": earlier, "other": other})).field("user_id", "a").await;
+    let sealed = [&earlier, call["data"]["connect_url"].as_str().unwrap()].map(|it| it.rsplit('/').next().unwrap());
+    admin.put("/v1/operators/reader", json!({"read_only": true})).await.ok();
+    let key = admin.post("/v1/operators/reader/keys", json!({})).await;
+    let reader = admin.with_key_of(&key);
+    let sign_in = reader.post("/console/sign-in", json!({})).header("Sec-Fetch-Site", "same-origin");
+    let signed_in = sign_in.form(format!("key={}", key["key"].as_str().unwrap())).await;
+    let cookie = signed_in.header("Set-Cookie").split(';').next().unwrap();
+
+    let paths = "/v1/calls /v1/calls/ID /v1/calls/ID/details /v1/calls/ID/events /console/calls/ID \
+        /console/calls/ID/download/arguments.json /console/calls/ID/download/result.json \
+        /console/calls/ID/download/events.ndjson /console/tools/whoami?like=ID";
+    for path in paths.split(' ').map(|path| path.replace("ID", call.id())) {
+        for prefer in ["", "wait=5"] {
+            let text = reader.get(&path).header("Cookie", cookie).header("Prefer", prefer).await.text;
+            assert!(text.contains("[secret]") && !sealed.iter().any(|link| text.contains(link)), "{path}: {text}");
+        }
+    }
+    let details = format!("/v1/calls/{}/details", call.id());
+    assert_eq!(reader.get(&details).await["arguments"]["other"], other);
+    assert_eq!(admin.get(&details).await["data"], call["data"]);
+}
+
+#[tokio::test]
 async fn slack_connects_a_user_as_that_user_and_a_tenant_as_the_bot() {
     let slack = Provider::start("scopes = ['chat:write']\nparams = { user_scope = 'search:read' }").await;
     let user =

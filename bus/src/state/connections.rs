@@ -49,6 +49,8 @@ pub struct Invitation {
     /// The revision of the holder's row at the time, which tells a later deletion from there never having been one.
     pub revision: u64,
     pub issued_at: Timestamp,
+    /// For a link that was asked for, the row and hash of the key that did. The link ends with that key's rights.
+    pub asked_by: Option<(String, String)>,
 }
 
 impl Bus {
@@ -102,6 +104,7 @@ impl StoredConnection {
 impl Invitation {
     /// How long a link works.
     pub const LIFE: Duration = Duration::from_secs(3600);
+    pub const PATH: &str = "/v1/connect/";
     const PLACE: &str = "invitation";
 
     /// Whether the holder's connection has been stored, replaced or deleted since. A refresh does not count.
@@ -114,9 +117,10 @@ impl Invitation {
 
     pub fn link(&self, keyring: &Keyring, gateway_url: &str) -> Result<String> {
         // Without the names of its fields, since a model may have to copy the link.
-        let Self { holder: Holder { tenant, user_id, toolkit }, replaces, revision, issued_at } = self;
-        let sealed = keyring.seal(&Self::PLACE, &((tenant, user_id, toolkit), replaces, revision, issued_at))?;
-        Ok(format!("{gateway_url}/v1/connect/{}", sealed.0))
+        let Self { holder: Holder { tenant, user_id, toolkit }, replaces, revision, issued_at, asked_by } = self;
+        let sealed =
+            keyring.seal(&Self::PLACE, &((tenant, user_id, toolkit), replaces, revision, issued_at, asked_by))?;
+        Ok(format!("{gateway_url}{}{}", Self::PATH, sealed.0))
     }
 
     /// Reads the last segment of a link.

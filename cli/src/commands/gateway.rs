@@ -1,6 +1,9 @@
 //! `toolfleet gateway`
 
+use std::{pin::pin, time::Duration};
+
 use anyhow::Result;
+use futures::FutureExt;
 
 use crate::{
     data_folder,
@@ -8,6 +11,9 @@ use crate::{
     print,
     signals::Stop,
 };
+
+/// How long a start waits for the check of the secret key.
+const CHECKING_TIME: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Command {
@@ -30,12 +36,20 @@ impl Command {
         }
         self.bus.share_secrets(&mut self.shared.secrets)?;
         let bus = self.bus.connect().await?;
-        if self.shared.secrets.secret_key.is_some() {
-            self.key_check.run(&bus, &self.shared.secrets.keyring()?, "TOOLFLEET_SECRET_KEY").await?;
+        let (keyring, has_key) = (self.shared.secrets.keyring()?, self.shared.secrets.secret_key.is_some());
+        let checking =
+            async { if has_key { self.key_check.run(&bus, &keyring, "TOOLFLEET_SECRET_KEY").await } else { Ok(()) } };
+        let mut checking = pin!(checking.fuse());
+        // A gateway starts while NATS is away, too. It then stops later, if its key turns out to be wrong.
+        if bus.connected_since().is_some() {
+            tokio::time::timeout(CHECKING_TIME, &mut checking).await.unwrap_or(Ok(()))?;
         }
-        let gateway = self.gateway.start(bus, &self.shared).await?;
+        let gateway = self.gateway.start(bus.clone(), &self.shared).await?;
         print::line(format_args!("The gateway is ready at {url}"))?;
         let serving = gateway.serve(listener, stop.drain.cancelled());
-        Ok(stop.force.run_until_cancelled(serving).await.unwrap_or(Ok(()))?)
+        tokio::select! {
+            Err(refusal) = checking => Err(refusal),
+            served = stop.force.run_until_cancelled(serving) => Ok(served.unwrap_or(Ok(()))?),
+        }
     }
 }

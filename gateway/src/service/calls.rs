@@ -10,7 +10,7 @@ use toolfleet_protocol::{
     lifecycle::{Interruption, State},
 };
 
-use super::{CallSummary, Caller, Reruns, Service, Watch};
+use super::{CallSummary, Caller, Reruns, Service, Watch, link_mask::LinkMask};
 
 /// A [`Call`] as JSON text, which a front can send on as it is.
 #[derive(Debug, Clone)]
@@ -43,14 +43,15 @@ pub struct CallDetails {
 
 impl Service {
     pub async fn call(&self, caller: &Caller, id: &str) -> Result<CallJson, CallError> {
-        self.as_it_stands(&self.find(caller, id).await?.envelope).await
+        Ok(LinkMask::of(caller).call(self.as_it_stands(&self.find(caller, id).await?.envelope).await?))
     }
 
     pub async fn details(&self, caller: &Caller, id: &str) -> Result<CallDetails, CallError> {
         let entry = self.find(caller, id).await?;
         let head = self.bus.settled_head(&entry.envelope).await?;
-        let call = self.call_at(&entry.envelope, &head).await?.parse()?;
-        let arguments = self.arguments(&entry).await?;
+        let mask = LinkMask::of(caller);
+        let call = mask.call(self.call_at(&entry.envelope, &head).await?).parse()?;
+        let arguments = mask.json(self.arguments(&entry).await?);
         let summary = CallSummary::new(entry.envelope, &head, call);
         Ok(CallDetails { arguments, reruns: self.reruns(&summary).await?, summary })
     }

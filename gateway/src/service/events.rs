@@ -76,7 +76,7 @@ impl Reading {
     }
 
     async fn load(&mut self, record: &Record) -> Result<Bytes, Error> {
-        let lines = self.watch.service.bus.load(&record.events).await?;
+        let lines = self.watch.mask.bytes(self.watch.service.bus.load(&record.events).await?);
         self.position = record.sequence;
         if record.is_ending() {
             self.watch.request.answered(record.state.error);

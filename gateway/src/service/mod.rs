@@ -14,6 +14,7 @@ mod files;
 mod hang_up;
 mod history;
 mod keys;
+mod link_mask;
 mod load;
 mod metrics;
 mod oauth;

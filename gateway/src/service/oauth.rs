@@ -12,7 +12,7 @@ use toolfleet_bus::{Errand, Grant, Invitation, Listed, Sealed, StoredConnection,
 use toolfleet_protocol::{CallError, Code, OAuthClient, Timestamp};
 use url::Url;
 
-use super::{Caller, Service, keys::random_hex};
+use super::{Caller, Service, caller::Pass, keys::random_hex};
 
 const STATE: &str = "state";
 /// How far the clock of whoever made a link may be behind that of whoever made its tenant.
@@ -54,7 +54,9 @@ impl Service {
         self.oauth_tool(&holder.toolkit).await?;
         self.enrol(&caller.tenant).await?;
         let Versioned { revision, row } = self.bus.connections().get(&holder.key()).await?;
-        let invitation = Invitation { holder, replaces: row.map(|row| row.id), revision, issued_at: Timestamp::now() };
+        let asked_by = caller.pass.as_ref().map(|pass| (pass.row.to_string(), pass.hash.to_string()));
+        let invitation =
+            Invitation { holder, replaces: row.map(|row| row.id), revision, issued_at: Timestamp::now(), asked_by };
         let url = invitation.link(&self.settings.keyring, &self.settings.public_url)?;
         Ok(Link { url, expires_at: invitation.issued_at + Invitation::LIFE })
     }
@@ -122,10 +124,21 @@ impl Service {
         let tenant = self.bus.tenants().get(&TenantRow::key(&holder.tenant)).await?.row;
         let stored = self.bus.connections().get(&holder.key()).await?;
         let is_same_tenant = tenant.is_some_and(|tenant| tenant.created_at <= *issued_at + CLOCK_SKEW);
-        if !is_same_tenant || invitation.is_spent(&stored) || issued_at.elapsed() > Invitation::LIFE {
+        let has_lapsed = issued_at.elapsed() > Invitation::LIFE || !self.maker_has_rights(invitation).await?;
+        if !is_same_tenant || invitation.is_spent(&stored) || has_lapsed {
             return Err(CallError::new(Code::Expired, "this link has been used or has expired: ask for a new one"));
         }
         self.require_active(&holder.tenant).map(|()| stored.revision)
+    }
+
+    async fn maker_has_rights(&self, Invitation { holder, asked_by, .. }: &Invitation) -> Result<bool, CallError> {
+        let Some((row, hash)) = asked_by else { return Ok(true) };
+        let pass = Pass { row: row.as_str().into(), hash: hash.parse().map_err(|_| not_ours("link"))? };
+        match self.holder_of(pass).await {
+            Ok(maker) => Ok(maker.holder(holder.user_id.clone(), holder.toolkit.clone()).is_ok()),
+            Err(error) if error.code == Code::Unauthorized => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 
     /// A tool of the toolkit that has its OAuth client: one that a worker serves, if there is one.

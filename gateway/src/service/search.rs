@@ -9,7 +9,7 @@ use toolfleet_protocol::{
     Call, CallError, Class, Code, Envelope, Slug, Status, Tenant, Timestamp, lifecycle::Interruption,
 };
 
-use super::{Caller, Service};
+use super::{Caller, Service, link_mask::LinkMask};
 
 const DEFAULT_PAGE: usize = 50;
 const LARGEST_PAGE: usize = 1000;
@@ -147,13 +147,18 @@ impl Service {
                     None => exhausted = true,
                 }
             }
-            let summaries = stream::iter(candidates).map(|call| self.summary(query, call)).buffered(AT_ONCE);
+            let summaries = stream::iter(candidates).map(|call| self.summary(caller, query, call)).buffered(AT_ONCE);
             calls.extend(summaries.try_collect::<Vec<_>>().await?.into_iter().flatten());
         }
         Ok(CallPage { calls, next: listing.cursor().filter(|_| !exhausted) })
     }
 
-    async fn summary(&self, query: &CallQuery, envelope: Envelope) -> Result<Option<CallSummary>, CallError> {
+    async fn summary(
+        &self,
+        caller: &Caller,
+        query: &CallQuery,
+        envelope: Envelope,
+    ) -> Result<Option<CallSummary>, CallError> {
         let head = match self.bus.settled_head(&envelope).await {
             Ok(head) if query.matches_state(&head) => head,
             Ok(_) | Err(Error::Gone) => return Ok(None),
@@ -168,7 +173,7 @@ impl Service {
             Some(ending) if state.error.is_none() && !ending.events.is_inline() => {
                 Call::succeeded(&envelope, state.attempts, toolfleet_protocol::Json::null())
             }
-            _ => self.call_at(&envelope, &head).await?.parse()?,
+            _ => LinkMask::of(caller).call(self.call_at(&envelope, &head).await?).parse()?,
         };
         Ok(Some(CallSummary::new(envelope, &head, Call { data: None, ..call })))
     }

@@ -8,7 +8,7 @@ use toolfleet_protocol::{
     Call, CallError, Chunk, Decision, Envelope, Event, EventLine, Json, Status, Timestamp, Waiting, lifecycle::State,
 };
 
-use super::{CallSummary, Caller, Service};
+use super::{CallSummary, Caller, Service, link_mask::LinkMask};
 
 /// How much of a log is read before skipping to its last record.
 const MOST_RECORDS: usize = 5000;
@@ -60,13 +60,13 @@ impl Service {
         caller.require_operator()?;
         let entry = self.find(caller, id).await?;
         let head = self.bus.settled_head(&entry.envelope).await?;
-        let mut course = Course::of(&entry.envelope);
+        let (mut course, mask) = (Course::of(&entry.envelope), LinkMask::of(caller));
         if let Head::Record(last) = &head {
-            self.read_log(&entry.envelope, entry.sequence, last, &mut course).await?;
+            self.read_log(&entry.envelope, entry.sequence, last, mask, &mut course).await?;
         }
         let State { status, attempts, .. } = head.state();
         let call = course.ending.take().unwrap_or_else(|| Call::unfinished(&entry.envelope, status, attempts));
-        let arguments = self.arguments(&entry).await?;
+        let arguments = mask.json(self.arguments(&entry).await?);
         Ok(Timeline { summary: CallSummary::new(entry.envelope, &head, call), arguments, course })
     }
 
@@ -75,6 +75,7 @@ impl Service {
         call: &Envelope,
         mut position: u64,
         last: &Record,
+        mask: LinkMask,
         course: &mut Course,
     ) -> Result<(), Error> {
         let (mut follower, mut records, mut bytes) = (self.live.follow(Arc::new(call.clone())).await?, 0, 0);
@@ -82,7 +83,7 @@ impl Service {
             course.is_abridged = position < last.after && (records >= MOST_RECORDS || bytes >= MOST_BYTES);
             let is_last = position >= last.after || course.is_abridged;
             let record = if is_last { last.clone() } else { follower.after(position).await? };
-            let lines = self.bus.load(&record.events).await?;
+            let lines = mask.bytes(self.bus.load(&record.events).await?);
             (position, records, bytes) = (record.sequence, records + 1, bytes + lines.len());
             course.add(record.at, &record.state, EventLine::split(lines))?;
         }

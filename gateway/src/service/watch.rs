@@ -6,7 +6,7 @@ use toolfleet_bus::{Body, Entry, Error, Follower, Lane};
 use toolfleet_protocol::{Call, CallError, CallId, Class, Envelope, Timestamp};
 use toolfleet_telemetry::Request;
 
-use super::{CallJson, Caller, Mode, Refusal, Service, caller::Pass, hang_up::Reader};
+use super::{CallJson, Caller, Mode, Refusal, Service, caller::Pass, hang_up::Reader, link_mask::LinkMask};
 
 /// How often a quick call that NATS lost is sent again.
 const RESENDS: usize = 3;
@@ -21,6 +21,7 @@ pub struct Watch {
     offered_arguments: Option<Body>,
     /// The key that the caller came with. The watch ends when that does.
     pub(super) pass: Option<Pass>,
+    pub(super) mask: LinkMask,
     pub(super) request: Request,
 }
 
@@ -43,12 +44,18 @@ impl Watch {
             reader,
             offered_arguments: None,
             pass: None,
+            mask: LinkMask::default(),
             request: Request::default(),
         }
     }
 
     pub(super) fn kept_by(self, caller: &Caller, request: Request) -> Self {
-        Self { pass: caller.pass.clone(), request: request.accepted(self.envelope()), ..self }
+        Self {
+            pass: caller.pass.clone(),
+            mask: LinkMask::of(caller),
+            request: request.accepted(self.envelope()),
+            ..self
+        }
     }
 
     pub(super) fn accepted_at(&mut self, sequence: u64) {
@@ -76,7 +83,7 @@ impl Watch {
             why = lapsed => return Err(Refusal(Box::new(Call::failed(self.envelope(), 0, why)))),
         };
         self.reader.iter_mut().for_each(Reader::saw_the_end);
-        ending.map_err(|error| Refusal::of_unknown_fate(self.envelope(), error))
+        ending.map(|call| self.mask.call(call)).map_err(|error| Refusal::of_unknown_fate(self.envelope(), error))
     }
 
     /// The call once it has finished, or as it stands after `patience`.
@@ -86,7 +93,9 @@ impl Watch {
         }
         // The call was accepted, so a caller that could not be told more must still not take it for refused.
         let queued = || CallJson::unfinished(self.envelope(), &Default::default());
-        Ok(Box::pin(self.service.as_it_stands(self.envelope())).await.unwrap_or_else(|_| queued()))
+        Ok(Box::pin(self.service.as_it_stands(self.envelope()))
+            .await
+            .map_or_else(|_| queued(), |call| self.mask.call(call)))
     }
 
     /// The call as it was accepted or, if it was there before, as it stands.

@@ -114,7 +114,8 @@ impl Job<'_> {
         let holder = Holder { tenant: call.tenant.clone(), user_id, toolkit: tool.toolkit.clone() };
         let Credential { stored, own_revision, .. } = self.credential.as_deref()?;
         let replaces = stored.as_ref().filter(|stored| stored.holder == holder).map(|own| own.id.clone());
-        let invitation = Invitation { holder, replaces, revision: *own_revision, issued_at: Timestamp::now() };
+        let invitation =
+            Invitation { holder, replaces, revision: *own_revision, issued_at: Timestamp::now(), asked_by: None };
         invitation.link(&self.core.settings.keyring, call.gateway_url.as_ref()?).ok()
     }
 }

@@ -202,6 +202,19 @@ await runSteps({
     assert.equal((await sends()).length, before);
   },
 
+  async "an older page does not lift a later pause"() {
+    await api("POST", "/tools/pay/pause");
+    await open("/tools/pay");
+    await api("POST", "/tools/pay/resume");
+    await api("POST", "/tools/pay/pause", { reason: "an incident" });
+    await press("Resume");
+    await see("paused anew");
+    await page.reload();
+    await see("an incident");
+    await press("Resume");
+    await see("Tool resumed");
+  },
+
   async "a call shows that it was run again, and an older page cannot repeat that"() {
     const { id } = await api("POST", "/tools/send/calls", {});
     const before = (await sends()).length;

@@ -60,7 +60,12 @@ pub async fn pause(visit: Visit, Path(slug): Path<Slug>, fields: Fields) -> Resu
     done(format!("tools/{slug}"), "paused")
 }
 
-pub async fn resume(visit: Visit, Path(slug): Path<Slug>) -> Result {
+pub async fn resume(visit: Visit, Path(slug): Path<Slug>, fields: Fields) -> Result {
+    visit.caller.require_full_operator()?;
+    let (shown, demand) = (fields.parse("since")?, visit.service.demand(&visit.caller, &[&slug]).await?);
+    if demand.tools.iter().flat_map(|tool| &tool.paused).any(|pause| Some(pause.since) != shown) {
+        return Err(Problem::invalid("the tool has been paused anew since this page was loaded. Load it again"));
+    }
     visit.service.resume(&visit.caller, &slug).await?;
     done(format!("tools/{slug}"), "resumed")
 }

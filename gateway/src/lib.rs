@@ -2,6 +2,7 @@
 //!
 //! A gateway never runs a tool, and keeps nothing that a restart would lose.
 
+mod connection;
 mod mcp;
 mod providers;
 mod rest;

@@ -2,11 +2,12 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use axum::{Router, serve::ListenerExt};
+use axum::{Router, serve::Listener};
 use tokio::{net::TcpListener, task::JoinSet};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use toolfleet_bus::{Bus, Error, Keyring, Room};
 
-use crate::{Service, mcp, rest};
+use crate::{Service, connection, mcp, rest};
 
 #[derive(Clone)]
 pub struct Settings {
@@ -21,6 +22,10 @@ pub struct Settings {
     pub mcp_hosts: Vec<String>,
     /// How long a stream may be silent. Keep it below the read timeout of any proxy in front.
     pub keep_alive: Duration,
+    /// How long a client may take over a request's head, or pause in sending a body or in reading a response.
+    pub stall_timeout: Duration,
+    /// The memory for large requests and responses, in bytes.
+    pub in_flight_bytes: usize,
     /// How long a streamed quick call may have no reader before it is cancelled.
     pub abandon_after: Duration,
     /// How long a stopping gateway goes on taking requests while `/readyz` fails, for a load balancer to notice.
@@ -38,6 +43,8 @@ impl Settings {
             room: Room::default(),
             mcp_hosts: Vec::new(),
             keep_alive: Duration::from_secs(15),
+            stall_timeout: Duration::from_secs(30),
+            in_flight_bytes: 512 << 20,
             abandon_after: Duration::from_secs(60),
             drain_delay: Duration::from_millis(250),
             grace: None,
@@ -68,24 +75,32 @@ impl Gateway {
     }
 
     /// Serves until `stop` resolves, and then until the open requests are answered.
-    pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) -> io::Result<()> {
+    pub async fn serve(self, mut listener: TcpListener, stop: impl Future<Output = ()>) -> io::Result<()> {
         let (service, settings) = (self.service.clone(), self.service.settings());
         let mcp = mcp::router(service.clone(), listener.local_addr()?.ip().is_loopback());
-        let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
-        let (close, closed) = tokio::sync::oneshot::channel::<()>();
-        let server =
-            axum::serve(listener, rest::router(service.clone()).merge(mcp).merge(self.mounted).into_make_service());
-        let server = server.with_graceful_shutdown(async { drop(closed.await) });
+        // Giving the state builds the routes once, and not for each request.
+        let router: Router = rest::router(service.clone()).merge(mcp).merge(self.mounted).with_state(());
+        let (connections, closing) = (TaskTracker::new(), CancellationToken::new());
+        let accept = async {
+            loop {
+                let (stream, _) = Listener::accept(&mut listener).await;
+                // A token of its own, so that connections share no lock.
+                let closing = closing.child_token();
+                connections.spawn(connection::serve(stream, router.clone(), settings.stall_timeout, closing));
+            }
+        };
         let drain = async {
             stop.await;
             service.draining().cancel();
             tokio::time::sleep(settings.drain_delay).await;
-            drop(close);
-            tokio::time::sleep(settings.grace.unwrap_or(Duration::MAX)).await;
         };
         tokio::select! {
-            result = server => result,
-            () = drain => Ok(()),
+            () = accept => {}
+            () = drain => drop(listener),
         }
+        closing.cancel();
+        connections.close();
+        let _ = tokio::time::timeout(settings.grace.unwrap_or(Duration::MAX), connections.wait()).await;
+        Ok(())
     }
 }

@@ -35,6 +35,13 @@ pub struct GatewayFlags {
     /// How long a stream may be silent. Keep it below the read timeout of any proxy in front [default: 15s]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     keep_alive: Option<Duration>,
+    /// How long a client may take over a request's head, or pause in sending a body or in reading a response
+    /// [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    stall_timeout: Option<Duration>,
+    /// Memory for large requests and responses. Past a tenant's share, they wait [default: 512 MiB]
+    #[arg(long, value_name = "SIZE")]
+    max_in_flight: Option<ByteSize>,
     /// How long a streamed quick call may have no reader before it is cancelled [default: 60s]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     abandon_after: Option<Duration>,
@@ -117,8 +124,15 @@ impl GatewayFlags {
         ensure!(!key.is_empty(), "a gateway needs a key: set TOOLFLEET_ADMIN_KEY, to the same for every gateway");
         ensure!(key.bytes().all(|byte| byte.is_ascii_graphic()), "the admin key goes in a header: use visible ASCII");
         ensure!(self.keep_alive != Some(Duration::ZERO), "--keep-alive must be above zero");
+        ensure!(self.stall_timeout != Some(Duration::ZERO), "--stall-timeout must be above zero");
+        ensure!(
+            self.max_in_flight.is_none_or(|size| size >= ByteSize::mib(16)),
+            "--max-in-flight must be at least 16 MiB"
+        );
         let (mut settings, room) = (Settings::new(key.into()), &self.room);
         settings.keep_alive = self.keep_alive.unwrap_or(settings.keep_alive);
+        settings.stall_timeout = self.stall_timeout.unwrap_or(settings.stall_timeout);
+        settings.in_flight_bytes = self.max_in_flight.map_or(settings.in_flight_bytes, |size| size.as_u64() as usize);
         settings.abandon_after = self.abandon_after.unwrap_or(settings.abandon_after);
         settings.drain_delay = self.drain_delay.unwrap_or(settings.drain_delay);
         if let Some(url) = &self.public_url {

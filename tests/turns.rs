@@ -72,6 +72,50 @@ async fn calls_run_at_once_and_a_bad_one_fails_alone() {
 }
 
 #[tokio::test]
+async fn no_call_runs_in_a_response_that_its_provider_disowned() {
+    let fleet = Fleet::new();
+    fleet.script("send", "", "echo >>sent");
+    let up = fleet.up().await;
+    let with = |mut turn: Value, place: &str, field: &str, value: Value| {
+        turn.pointer_mut(place).unwrap()[field] = value;
+        turn
+    };
+    let arguments = |why: &str| json!({ "why": why });
+    let claude = |why: &str| with(anthropic("send", arguments(why)), "", "stop_reason", why.into());
+    let response = |why: &str| with(responses("send", arguments(why)), "", "status", why.into());
+    let candidate = |why: &str| with(gemini("send", arguments(why)), "/candidates/0", "finishReason", why.into());
+    let choice = |why: &str| json!({"choices": [{"finish_reason": why, "message": chat(&[(why, "send", "{}"); 2])}]});
+
+    let mut disowned = vec![
+        with(choice("stop"), "/choices/0/message", "refusal", "I cannot.".into()),
+        with(response("completed"), "/output/1", "status", "in_progress".into()),
+        with(candidate("STOP"), "/candidates/0/content/parts/0/functionCall", "willContinue", true.into()),
+        with(gemini("send", json!({})), "/candidates/0", "finish_reason", "SAFETY".into()),
+    ];
+    disowned.extend(["refusal", "schema_enforcement_failed", "server_timeout", "pause_turn", "new"].map(claude));
+    disowned.extend(["content_filter", "content_filter: violence", "length"].map(choice));
+    disowned.extend(["failed", "incomplete", "cancelled", "in_progress"].map(response));
+    disowned.extend(["PROHIBITED_CONTENT", "MALFORMED_FUNCTION_CALL", "MAX_TOKENS"].map(candidate));
+    for turn in disowned {
+        assert_contains(&messages(&up.api(), turn).await.to_string(), "it was not run");
+    }
+    assert_eq!(fleet.read("tools/send/sent"), "");
+
+    let mut unknown_kinds = response("completed");
+    unknown_kinds["output"].as_array_mut().unwrap().extend([
+        json!({"type": "configuration_update", "id": "cu_1", "text": {"format": {"type": "text"}}}),
+        json!({"type": "new", "id": 1, "status": {}, "input": 1, "arguments": 2, "function": {"name": "send"}}),
+    ]);
+    let mut taken_over = with(claude("tool_use"), "", "incomplete_content", json!([]));
+    let second = json!({"type": "tool_use", "id": "t2", "name": "send", "input": {}});
+    taken_over["content"].as_array_mut().unwrap().extend([json!({"type": "fallback"}), second]);
+    for turn in [unknown_kinds, taken_over, choice("stop"), candidate("STOP")] {
+        messages(&up.api(), turn).await;
+    }
+    assert_eq!(fleet.read("tools/send/sent").len(), 5);
+}
+
+#[tokio::test]
 async fn a_turn_sent_again_repeats_no_write_and_another_turn_does_run() {
     let fleet = Fleet::new();
     fleet.script("send", "", "echo >>sent");

@@ -4,6 +4,7 @@ mod anthropic;
 mod gemini;
 mod openai;
 mod schema;
+mod stop;
 mod turn;
 
 use serde::{Deserialize, Serialize};

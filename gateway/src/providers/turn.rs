@@ -2,11 +2,11 @@
 //!
 //! The providers' fields do not clash, so one set of types reads them all, in the spelling of the wire or of an SDK.
 
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 use toolfleet_protocol::{CallError, Code, Json};
 
-use super::Provider;
+use super::{Provider, stop::Stop};
 use crate::service::ModelCall;
 
 pub struct Turn {
@@ -26,13 +26,18 @@ pub struct Body {
     usage: Option<Usage>,
     role: Option<String>,
     stop_reason: Option<Json>,
+    #[serde(alias = "finishReason")]
     finish_reason: Option<Json>,
+    status: Option<Json>,
+    refusal: Option<Json>,
+    /// Anthropic gives this where a response can be resumed.
+    incomplete_content: Option<IgnoredAny>,
     choices: Option<Vec<Body>>,
     message: Option<Box<Body>>,
-    tool_calls: Option<Vec<Item>>,
-    output: Option<Vec<Item>>,
+    tool_calls: Option<Items>,
+    output: Option<Items>,
     candidates: Option<Vec<Body>>,
-    parts: Option<Vec<Item>>,
+    parts: Option<Items>,
     /// Text for OpenAI, blocks for Anthropic, and an object in Gemini's candidate.
     content: Option<Box<RawValue>>,
 }
@@ -44,21 +49,30 @@ struct Usage {
     input_tokens: Option<u64>,
 }
 
-/// A tool call, a block, an output item or a part.
+/// Tool calls, blocks, output items or parts. Only calls are read in full, since other kinds use their fields' names.
+type Items = Vec<Box<RawValue>>;
+
 #[derive(Default, Deserialize)]
-struct Item {
+struct Item<'a> {
     #[serde(rename = "type")]
     kind: Option<String>,
+    #[serde(borrow)]
+    text: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+struct ToolCall {
     id: Option<String>,
     call_id: Option<String>,
     status: Option<String>,
-    text: Option<String>,
+    #[serde(alias = "willContinue")]
+    will_continue: Option<bool>,
     name: Option<String>,
     #[serde(alias = "input", alias = "args")]
     arguments: Option<Box<RawValue>>,
     #[serde(alias = "functionCall", alias = "function_call")]
-    function: Option<Box<Item>>,
-    custom: Option<Box<Item>>,
+    function: Option<Box<ToolCall>>,
+    custom: Option<Box<ToolCall>>,
 }
 
 impl Turn {
@@ -66,18 +80,26 @@ impl Turn {
     pub fn read(body: Body, provider: Option<Provider>) -> Result<Self, CallError> {
         let tokens = body.usage.as_ref().and_then(|usage| usage.prompt_tokens.or(usage.input_tokens));
         let mut marks = vec![Json::of(&(&body.id, &body.created, tokens)).into_string()];
-        let was_cut_off = body.was_cut_off();
-        let (shape, mut items) = body.items(false)?;
-        if let Some(last) = items.last_mut().filter(|_| was_cut_off) {
-            last.status = Some("incomplete".into());
+        let (can_be_resumed, mut stop) = (body.incomplete_content.is_some(), Stop::default());
+        let (shape, items) = body.items(&mut stop, false)?;
+        let (objection, mut calls) = (stop.objection(shape), Vec::new());
+        for raw in items.iter().map(|raw| raw.get()).filter(|raw| raw.starts_with('{')) {
+            let unreadable = |error| invalid(format!("an item of the turn is not valid: {error}"));
+            let Item { kind, text } = serde_json::from_str(raw).map_err(unreadable)?;
+            marks.extend(text.and_then(|text| serde_json::from_str(text.get()).ok()));
+            match kind.as_deref().unwrap_or_default() {
+                // Another model took over here. The calls of the one that declined are neither run nor answered.
+                "fallback" if can_be_resumed => calls.clear(),
+                kind @ ("" | "function" | "custom" | "function_call" | "tool_use") => {
+                    let call: ToolCall = serde_json::from_str(raw).map_err(unreadable)?;
+                    if call.function.is_some() || call.custom.is_some() || matches!(kind, "function_call" | "tool_use")
+                    {
+                        calls.push(call.into_model_call(objection.as_deref()));
+                    }
+                }
+                _ => {}
+            }
         }
-        marks.extend(items.iter_mut().filter_map(|item| item.text.take()));
-        let is_call = |item: &Item| {
-            item.function.is_some()
-                || item.custom.is_some()
-                || matches!(item.kind.as_deref(), Some("function_call" | "tool_use"))
-        };
-        let calls: Vec<_> = items.into_iter().filter(is_call).map(Item::into_call).collect();
         if provider.is_some_and(|named| named != shape) && !calls.is_empty() {
             return Err(invalid(format!("the turn is in the format {}, not the one named", Json::of(&shape))));
         }
@@ -86,34 +108,31 @@ impl Turn {
 }
 
 impl Body {
-    /// Whether a limit on tokens ended the output. Responses says so in each item, and Gemini gives only whole calls.
-    fn was_cut_off(&self) -> bool {
-        let of_choice = self.choices.iter().flatten().next().and_then(|first| first.finish_reason.as_ref());
-        let reason = self.stop_reason.as_ref().or(of_choice);
-        ["max_tokens", "model_context_window_exceeded", "length"].iter().any(|limit| reason == Some(&Json::of(limit)))
-    }
-
     /// Of several choices or candidates, the first counts.
     ///
     /// `content` is kept as text, whose nesting no parser bounds. So it is not followed again `in_content`.
-    fn items(self, in_content: bool) -> Result<(Provider, Vec<Item>), CallError> {
+    fn items(mut self, stop: &mut Stop, in_content: bool) -> Result<(Provider, Items), CallError> {
+        stop.stop_reason = stop.stop_reason.take().or(self.stop_reason.take());
+        stop.finish_reason = stop.finish_reason.take().or(self.finish_reason.take());
+        stop.status = stop.status.take().or(self.status.take());
+        stop.refusal = stop.refusal.take().or(self.refusal.take());
         let content = self.content.as_ref().map_or("null", |content| content.get());
         let unreadable = |error| invalid(format!("the turn's `content` is not valid: {error}"));
         Ok(match self {
             Self { choices: Some(all), .. } | Self { candidates: Some(all), .. } => {
                 // A blocked answer has no content at all.
                 let first = all.into_iter().next().filter(|it| it.message.is_some() || it.content.is_some());
-                return first.map_or(Ok((Provider::Openai, Vec::new())), |first| first.items(in_content));
+                return first.map_or(Ok((Provider::Openai, Vec::new())), |first| first.items(stop, in_content));
             }
-            Self { message: Some(message), .. } => return message.items(in_content),
+            Self { message: Some(message), .. } => return message.items(stop, in_content),
             Self { output: Some(items), .. } => (Provider::OpenaiResponses, items),
             Self { parts: Some(items), .. } => (Provider::Gemini, items),
             Self { tool_calls: Some(mut items), .. } => {
-                items.insert(0, Item { text: serde_json::from_str(content).ok(), ..Item::default() });
+                items.insert(0, RawValue::from_string(format!(r#"{{"text":{content}}}"#)).map_err(unreadable)?);
                 (Provider::Openai, items)
             }
             _ if content.starts_with('{') && !in_content => {
-                return serde_json::from_str::<Self>(content).map_err(unreadable)?.items(true);
+                return serde_json::from_str::<Self>(content).map_err(unreadable)?.items(stop, true);
             }
             _ if content.starts_with('[') => (Provider::Anthropic, serde_json::from_str(content).map_err(unreadable)?),
             Self { role: Some(_), .. } => (Provider::Openai, Vec::new()),
@@ -126,12 +145,15 @@ impl Body {
     }
 }
 
-impl Item {
-    fn into_call(mut self) -> ModelCall {
+impl ToolCall {
+    fn into_model_call(mut self, objection: Option<&str>) -> ModelCall {
         let inner = self.function.take().or(self.custom.take()).unwrap_or_default();
-        let arguments = match self.status.as_deref() {
-            // What came before the cut may be valid, and yet half of an email.
-            Some("incomplete") => Err("the model's output ended before this call did, so it was not run".to_owned()),
+        // What came before a cut may be valid, and yet half of an email.
+        let is_partial =
+            matches!(self.status.as_deref(), Some("incomplete" | "in_progress")) || inner.will_continue == Some(true);
+        let arguments = match objection {
+            Some(reason) => Err(format!("the response with this call ended as `{reason:.80}`, so it was not run")),
+            None if is_partial => Err("the model's output ended before this call did, so it was not run".to_owned()),
             _ => inner.arguments.or(self.arguments).map_or(Ok(None), arguments),
         };
         ModelCall {
@@ -158,22 +180,7 @@ fn invalid(message: String) -> CallError {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
-
     use super::*;
-
-    #[test]
-    fn only_the_call_that_a_token_limit_cut_is_refused() {
-        let may_run = |body: Value| {
-            let turn = Turn::read(serde_json::from_str(&body.to_string()).unwrap(), None).unwrap();
-            turn.calls.iter().map(|call| call.arguments.is_ok()).collect::<Vec<_>>()
-        };
-        let call = json!({ "function": { "name": "purge", "arguments": "" } });
-        let chat = |why| json!({ "choices": [{ "finish_reason": why, "message": { "tool_calls": [call, call] } }] });
-        assert_eq!([may_run(chat("length")), may_run(chat("tool_calls"))], [[true, false], [true, true]]);
-        let block = json!({ "type": "tool_use", "name": "purge", "input": {} });
-        assert_eq!(may_run(json!({ "stop_reason": "model_context_window_exceeded", "content": [block] })), [false]);
-    }
 
     #[test]
     fn content_within_content_is_refused_at_any_depth() {

@@ -1,0 +1,35 @@
+//! Whether a response ended in a way that lets its tool calls run, by the rules of each provider's SDK.
+
+use toolfleet_protocol::Json;
+
+use super::Provider;
+
+/// Many servers speak Chat Completions, each with its own words for a normal ending. So only the bad ones are listed.
+const BAD_CHAT_ENDINGS: &[&str] =
+    &["length", "model_length", "content_filter", "sensitive", "error", "abort", "insufficient_system_resource"];
+
+/// What a response, its choice and its message say of how the output ended. A bare message says nothing.
+#[derive(Default)]
+pub struct Stop {
+    pub stop_reason: Option<Json>,
+    pub finish_reason: Option<Json>,
+    pub status: Option<Json>,
+    pub refusal: Option<Json>,
+}
+
+impl Stop {
+    /// The provider's word for an ending after which no call may run.
+    pub fn objection(&self, provider: Provider) -> Option<String> {
+        let text = |field: &Option<Json>| field.as_ref()?.parse_as::<String>().ok().filter(|text| !text.is_empty());
+        match provider {
+            Provider::Anthropic => text(&self.stop_reason).filter(|reason| reason != "tool_use"),
+            Provider::OpenaiResponses => text(&self.status).filter(|status| status != "completed"),
+            Provider::Gemini => text(&self.finish_reason)
+                .filter(|reason| !["STOP", "FINISH_REASON_UNSPECIFIED"].contains(&&*reason.to_uppercase())),
+            Provider::Openai => text(&self.finish_reason)
+                // As in `content_filter: violence`.
+                .filter(|reason| reason.split(':').next().is_some_and(|word| BAD_CHAT_ENDINGS.contains(&word)))
+                .or_else(|| text(&self.refusal).map(|_| "refusal".into())),
+        }
+    }
+}

@@ -110,7 +110,8 @@ async fn the_official_mcp_clients_work_through_two_gateways_in_turn() {
         "output = \"json\"\ninput.properties.region = { type = \"string\", x-mcp-header = \"Region\" }",
         "cat",
     );
-    let (up, other) = (fleet.up().await, fleet.gateway().await);
+    let soon = ["--abandon-after", "100ms"];
+    let (up, other) = (fleet.up().args(soon).await, fleet.gateway().args(soon).await);
     let (_nginx, url) = fleet.nginx(&[&up, &other], "").await;
     for client in ["mcp_client.py", "mcp_client.mjs"] {
         script(&fleet, &format!("tests/fixtures/clients/{client}"), &url).args([TOOLFLEET]).run().await.text();

@@ -62,7 +62,7 @@ async fn the_user_and_the_key_come_from_meta_or_headers() {
 async fn a_silent_call_becomes_a_stream_and_a_hang_up_cancels_as_its_revision_says() {
     let fleet = Fleet::new();
     fleet.script("slow", "", &format!("echo first; {GATE}; echo last"));
-    let up = fleet.up().args(["--keep-alive", "50ms"]).await;
+    let up = fleet.up().args(["--keep-alive", "50ms", "--abandon-after", "100ms"]).await;
     let api = up.api();
     let running = async |user: &str| {
         let list = async || api.get(&format!("/v1/calls?user_id={user}&status=running")).await;

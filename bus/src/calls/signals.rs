@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use toolfleet_protocol::{CallId, lifecycle::Interruption};
 
 use crate::{Bus, Error, Result};
@@ -68,4 +68,34 @@ impl Bus {
         }
         Ok(())
     }
+
+    /// Asks the gateway of this name. Fails at once if it has gone, and after a few seconds if it does not answer.
+    pub async fn ask_gateway<A: DeserializeOwned>(&self, name: &str, question: &impl Serialize) -> Result<A> {
+        let answer = self.request(gateway_subject(name).into(), None, serde_json::to_vec(question)?.into()).await?;
+        Ok(serde_json::from_slice(&answer)?)
+    }
+
+    /// Answers [`Bus::ask_gateway`] under this name, until the future is dropped.
+    pub async fn answer_gateways<Q: DeserializeOwned, F: Future<Output: Serialize>>(
+        &self,
+        name: &str,
+        answer: impl Fn(Q) -> F,
+    ) -> Result<()> {
+        let questions = self.client.subscribe(gateway_subject(name)).await.map_err(Error::unavailable)?;
+        let reply = |message: async_nats::Message| {
+            let asked = message.reply.zip(serde_json::from_slice(&message.payload).ok().map(&answer));
+            async move {
+                if let Some((to, answer)) = asked {
+                    let answer = serde_json::to_vec(&answer.await).expect("an answer is JSON");
+                    self.tell(to, answer.into()).await;
+                }
+            }
+        };
+        questions.for_each_concurrent(None, reply).await;
+        Ok(())
+    }
+}
+
+fn gateway_subject(name: &str) -> String {
+    format!("tf.ask.gateway.{name}")
 }

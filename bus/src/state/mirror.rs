@@ -142,10 +142,10 @@ impl<T: Serialize + DeserializeOwned> Shared<T> {
             return Ok(());
         }
         let (began_at, link) = (Instant::now(), self.table.bus.connected_since());
-        let in_memory = self.table.store == Store::Presence;
+        let rows_expire = matches!(self.table.store, Store::Presence | Store::Limits);
         let go_on_from = progress.filter(|progress| {
             let missed_nothing = progress.began_at.elapsed() < TOMBSTONE_TIME / 2 && progress.link == link;
-            missed_nothing && !(in_memory && progress.read_whole_at.elapsed() > EXPIRY_CHECK)
+            missed_nothing && !(rows_expire && progress.read_whole_at.elapsed() > EXPIRY_CHECK)
         });
         let (mut revision, mut changes) = (go_on_from.map_or(0, |progress| progress.revision), Vec::new());
         loop {

@@ -1,32 +1,39 @@
 //! `tools/call`: one JSON response if the call ends soon and quietly, and else a stream.
 
-use std::{future::pending, sync::Arc};
-
 use axum::{http::HeaderMap, response::Response};
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt, future, stream::iter};
+use futures::{
+    FutureExt, StreamExt,
+    future::{self, BoxFuture},
+    stream::iter,
+};
 use rmcp::{ErrorData, model::ProgressToken};
 use serde_json::{Map, Value};
-use toolfleet_protocol::{CallError, CallId, Class, Code, Definition, Json};
+use toolfleet_protocol::{CallError, CallId, Code, Definition, Json};
 
 use super::{
+    attendance::{self, Attendance},
     exchange::{self, Exchange},
     message::{Meta, Params},
     progress::Reporter,
-    protocol_error, tasks,
+    protocol_error,
+    session::{self, Reason},
+    tasks,
 };
 use crate::{
-    Service,
     rest::stream::{Format, keep_open},
-    service::{Caller, Mode, OpenRequest, Refusal, Resolved, Submission, Watch},
+    service::{Mode, Refusal, Resolved, Submission, Watch},
 };
 
 /// The keyword by which an input schema names the client capabilities that its tool cannot do without.
 const REQUIRES: &str = "x-mcp-requires";
+/// For a silent client, of which we cannot know whether it got the first answer.
+const JOINED: &str = "[This repeats an earlier call whose answer may have been lost, so the tool did not run again and \
+                      this is that call's result. To run it a second time, call it once more.]";
 
 pub async fn answer(exchange: Exchange, params: Params, headers: &HeaderMap) -> Response {
     let Exchange { service, caller, .. } = &exchange;
-    let open = exchange::request_name(headers, &exchange.id).map(|name| service.open_request(caller, &name));
+    let withdrawal = attendance::withdrawal(&exchange, headers);
     let mut meta = params.meta.map(|meta| *meta).unwrap_or_default();
     let arguments = match params.arguments.map(Json::from_raw).transpose() {
         Ok(arguments) => arguments,
@@ -36,45 +43,62 @@ pub async fn answer(exchange: Exchange, params: Params, headers: &HeaderMap) -> 
         }
     };
     let (tool, arguments) = match service.resolve(caller, &params.name, arguments).await {
-        Ok(Resolved::Call { tool, arguments }) => (tool, arguments),
-        Ok(Resolved::Answered(output)) => return exchange.output(&output),
-        Err(error) => return exchange.error(protocol_error(error)),
+        Resolved::Call { tool, arguments } => (Ok(tool), arguments),
+        Resolved::Refused { name, arguments, .. } => (Err(name), arguments),
+        Resolved::Answered(output) => return exchange.output(&output),
     };
-    if let Some(error) = missing_capability(&tool.definition, &meta) {
+    let definition = tool.as_ref().ok().map(|tool| &tool.definition);
+    if let Some(error) = definition.and_then(|tool| missing_capability(tool, &meta)) {
         return exchange.error(error);
     }
+    // A tool that is refused now may have taken this very request before.
+    let slug = tool.as_ref().map_or_else(String::as_str, |tool| &tool.definition.slug);
     let submitted = async {
         let mut submission = Submission { arguments, ..meta.submission(headers)? };
-        if exchange.is_modern && tasks::suits(&tool.definition, &meta) {
+        if exchange.is_modern && definition.is_some_and(|tool| tasks::suits(tool, &meta)) {
             tasks::prepare(&mut submission);
         } else if meta.progress_token.is_some() {
             submission.mode = Mode::Stream;
         }
-        Ok::<_, Refusal>((submission.mode, service.submit(caller, &tool.definition.slug, submission).await?))
+        Ok::<_, Refusal>((submission.mode, service.submit(caller, slug, submission).await?))
     };
     match submitted.await {
+        Err(refusal) if tool.is_err() && slug == params.name && is_about_the_tool(refusal.error()) => {
+            exchange.error(protocol_error(refusal.error().clone()))
+        }
         Err(refusal) => exchange.output(&caller.output(Err(refusal))),
         Ok((Mode::Detach, watch)) => Box::pin(tasks::start(exchange, watch)).await,
         Ok((mode, watch)) => {
             let attendance = Attendance::new(&exchange, &watch, mode);
+            let may_be_meant_twice = watch.has_joined() && session::silent(headers).is_some();
+            let exchange = Exchange { note: may_be_meant_twice.then_some(JOINED), ..exchange };
             match meta.progress_token {
-                Some(token) => Box::pin(report(exchange, watch, token, attendance, open)).await,
-                None => wait(exchange, watch, attendance, open).await,
+                Some(token) => Box::pin(report(exchange, watch, token, attendance, withdrawal.boxed())).await,
+                None => wait(exchange, watch, attendance, withdrawal).await,
             }
         }
     }
 }
 
-async fn wait(exchange: Exchange, mut watch: Watch, mut attendance: Attendance, open: Option<OpenRequest>) -> Response {
+fn is_about_the_tool(error: &CallError) -> bool {
+    matches!(error.code, Code::UnknownTool | Code::Forbidden | Code::Unavailable)
+}
+
+async fn wait(
+    exchange: Exchange,
+    mut watch: Watch,
+    mut attendance: Attendance,
+    withdrawal: impl Future<Output = Reason> + Send + 'static,
+) -> Response {
     let service = exchange.service.clone();
     let mut reply = Box::pin(async move {
         tokio::select! {
             biased;
             ending = watch.ending() => {
                 attendance.saw_the_end();
-                Some(exchange.reply(exchange.tool_result(&exchange.caller.output(ending))))
+                Some(exchange.reply_with(ending))
             }
-            () = withdrawn(open) => attendance.withdraw(),
+            reason = withdrawal => attendance.withdraw(reason),
         }
     });
     // Past this a proxy would take the silence for a dead connection, and only a stream can break it.
@@ -91,19 +115,19 @@ async fn report(
     watch: Watch,
     token: ProgressToken,
     attendance: Attendance,
-    open: Option<OpenRequest>,
+    withdrawn: BoxFuture<'static, Reason>,
 ) -> Response {
     let (service, id) = (exchange.service.clone(), watch.envelope().id);
     let batches = match watch.events(None).await {
         Ok(batches) => batches.boxed(),
         Err(error) => return exchange.output(&lost_track(id, &error.message).into()),
     };
-    let start = Some((exchange, batches, Reporter::new(token), attendance, withdrawn(open).boxed()));
+    let start = Some((exchange, batches, Reporter::new(token), attendance, withdrawn));
     let wire = futures::stream::unfold(start, move |state| async move {
         let (exchange, mut batches, mut reporter, mut attendance, mut withdrawn) = state?;
         let batch = tokio::select! {
             batch = batches.next() => batch,
-            () = &mut withdrawn => return attendance.withdraw(),
+            reason = &mut withdrawn => return attendance.withdraw(reason),
         };
         let (mut wire, ending) = match batch {
             Some(batch) => reporter.take_in(batch),
@@ -113,7 +137,7 @@ async fn report(
             return Some((Bytes::from(wire), Some((exchange, batches, reporter, attendance, withdrawn))));
         };
         attendance.saw_the_end();
-        wire.extend(exchange::event(&exchange.reply(exchange.tool_result(&exchange.caller.output(ending)))));
+        wire.extend(exchange::event(&exchange.reply_with(ending)));
         Some((wire.into(), None))
     });
     keep_open(&service, Format::Sse, wire.filter(|wire| future::ready(!wire.is_empty())))
@@ -121,54 +145,6 @@ async fn report(
 
 fn lost_track(id: CallId, why: &str) -> CallError {
     CallError::new(Code::OutcomeUnknown, format!("{why}; call {id} may have taken effect, or may yet"))
-}
-
-async fn withdrawn(open: Option<OpenRequest>) {
-    match open {
-        Some(open) => open.withdrawn().await,
-        None => pending().await,
-    }
-}
-
-/// Cancels a call whose client has said, in the way of its revision, that it no longer wants it.
-struct Attendance {
-    /// Absent once the call has ended, and for one that its [`Watch`] cancels anyway.
-    canceller: Option<(Arc<Service>, Caller, CallId)>,
-    hang_up_cancels: bool,
-}
-
-impl Attendance {
-    fn new(exchange: &Exchange, watch: &Watch, mode: Mode) -> Self {
-        let id = watch.envelope().id;
-        let cancels_itself = id.class() == Class::Quick && mode == Mode::Wait;
-        let hang_up_cancels = match id.class() {
-            Class::Quick => true,
-            Class::Durable => exchange.is_modern,
-            // A key says that the client means to come back.
-            Class::Keyed => false,
-        };
-        let canceller = (!cancels_itself).then(|| (exchange.service.clone(), exchange.caller.clone(), id));
-        Self { canceller, hang_up_cancels }
-    }
-
-    fn saw_the_end(&mut self) {
-        self.canceller = None;
-    }
-
-    /// A withdrawn request gets no reply.
-    fn withdraw<Reply>(mut self) -> Option<Reply> {
-        self.hang_up_cancels = true;
-        None
-    }
-}
-
-impl Drop for Attendance {
-    fn drop(&mut self) {
-        if let Some((service, caller, id)) = self.canceller.take().filter(|_| self.hang_up_cancels) {
-            // If it is the gateway that is stopping, this task never runs, and the call goes on.
-            tokio::spawn(async move { service.cancel(&caller, id.as_str()).await });
-        }
-    }
 }
 
 fn missing_capability(tool: &Definition, meta: &Meta) -> Option<ErrorData> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{
-    http::{HeaderMap, HeaderValue, StatusCode, header::CONTENT_TYPE},
+    http::{HeaderValue, StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
@@ -14,13 +14,10 @@ use rmcp::{
 use serde::Serialize;
 use toolfleet_protocol::{CallId, Code, Json};
 
-use super::header;
 use crate::{
     Service,
-    service::{Caller, Output},
+    service::{CallJson, Caller, Output, Refusal},
 };
-
-pub const SESSION_HEADER: &str = "mcp-session-id";
 
 pub struct Exchange {
     pub service: Arc<Service>,
@@ -28,6 +25,8 @@ pub struct Exchange {
     pub id: RequestId,
     /// Of revision 2026-07-28 or later.
     pub is_modern: bool,
+    /// For the model, after the call's result.
+    pub note: Option<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -83,6 +82,13 @@ impl Exchange {
         text
     }
 
+    /// The JSON-RPC response with this ending.
+    pub fn reply_with(&self, ending: Result<CallJson, Refusal>) -> Vec<u8> {
+        let mut output = self.caller.output(ending);
+        output.blocks.extend(self.note.map(ContentBlock::text));
+        self.reply(self.tool_result(&output))
+    }
+
     pub fn output(&self, output: &Output) -> Response {
         json(self.reply(self.tool_result(output)))
     }
@@ -103,9 +109,4 @@ pub fn json(message: Vec<u8>) -> Response {
 /// It has no id, since a stream cannot be resumed.
 pub fn event(message: &[u8]) -> Bytes {
     [b"data: ", message, b"\n\n"].concat().into()
-}
-
-/// What a client with a session id calls a request when it cancels it.
-pub fn request_name(headers: &HeaderMap, id: &RequestId) -> Option<String> {
-    Some(format!("{} {}", header(headers, SESSION_HEADER)?, Json::of(id)))
 }

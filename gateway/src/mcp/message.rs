@@ -9,7 +9,7 @@ use serde_json::{Map, Value, value::RawValue};
 use toolfleet_protocol::{CallError, Trace};
 use toolfleet_telemetry::Front;
 
-use super::header;
+use super::{header, session};
 use crate::{rest::request, service::Submission};
 
 const VERSION_HEADER: &str = "mcp-protocol-version";
@@ -31,6 +31,8 @@ pub struct Params {
     pub arguments: Option<Box<RawValue>>,
     pub task_id: String,
     pub request_id: Option<RequestId>,
+    pub reason: Value,
+    pub client_info: Value,
     #[serde(rename = "_meta")]
     pub meta: Option<Box<Meta>>,
 }
@@ -112,13 +114,15 @@ impl Meta {
             |name, own: Option<String>| Ok::<_, CallError>(request::text(headers, name)?.map(String::from).or(own));
         let trace = self.traceparent.as_ref().and_then(|parent| Trace::parse(parent, self.tracestate.as_deref()));
         let from_headers = request::submission(headers)?;
-        Ok(Submission {
+        let submission = Submission {
             user_id: either("toolfleet-user", self.user_id.take())?,
             session_id: either("toolfleet-session", self.session_id.take())?,
             idempotency_key: either("idempotency-key", self.idempotency_key.take())?,
             front: Front::Mcp,
             trace: trace.or(from_headers.trace.clone()),
+            silent_session: session::silent(headers).map(Into::into),
             ..from_headers
-        })
+        };
+        Ok(submission.joining_unless_keyed())
     }
 }

@@ -4,12 +4,14 @@
 //! numbers and build them twice over: it checks such a request, and then hands it back to be answered here. A
 //! `tools/call` that is plainly in order skips the check.
 
+mod attendance;
 mod call;
 mod exchange;
 mod handler;
 mod message;
 mod progress;
 mod rebinding;
+mod session;
 mod tasks;
 
 use std::sync::Arc;
@@ -18,7 +20,7 @@ use axum::{
     Router,
     body::Body,
     extract::{FromRequestParts, Request},
-    http::{HeaderMap, HeaderValue, Method, StatusCode, header, request::Parts},
+    http::{HeaderMap, Method, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
     routing::any,
 };
@@ -32,12 +34,7 @@ use rmcp::{
 };
 use toolfleet_protocol::CallError;
 
-use self::{
-    exchange::{Exchange, SESSION_HEADER},
-    handler::Handler,
-    message::Message,
-    rebinding::TrustedHosts,
-};
+use self::{exchange::Exchange, handler::Handler, message::Message, rebinding::TrustedHosts};
 use crate::{
     Service,
     rest::{reply, request, stream},
@@ -56,7 +53,7 @@ async fn serve(service: Arc<Service>, hosts: Arc<TrustedHosts>, request: Request
     let caller = Caller::from_request_parts(&mut parts, &service).await?;
     match parts.method {
         Method::POST => {}
-        Method::GET if parts.headers.contains_key(SESSION_HEADER) => {
+        Method::GET if parts.headers.contains_key(session::HEADER) => {
             return Ok(Box::pin(announce(&service, &caller)).await);
         }
         _ => return Ok((StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "POST")]).into_response()),
@@ -83,10 +80,14 @@ async fn dispatch(
     let is_plain = params.as_ref().is_ok_and(|params| message.is_plain_call(params, &parts.headers, mirrors_arguments));
     if !is_plain && let Some(mut response) = Box::pin(ask_rmcp(service, &caller, parts, body)).await {
         match (&*message.method, params) {
-            // The id stands for nothing here. It only tells apart the request ids of clients that share a key.
-            ("initialize", _) => drop(response.headers_mut().insert(SESSION_HEADER, new_session_id())),
+            ("initialize", params) => {
+                let client_info = params.unwrap_or_default().client_info;
+                response.headers_mut().insert(session::HEADER, session::new_id(&client_info, &parts.headers));
+            }
             ("notifications/cancelled", Ok(params)) => {
-                if let Some(name) = params.request_id.and_then(|id| exchange::request_name(&parts.headers, &id)) {
+                let reason = session::Reason::of(&params.reason);
+                if let Some(name) = params.request_id.and_then(|id| session::request_name(&parts.headers, &id, reason))
+                {
                     service.withdraw(&caller, &name).await;
                 }
             }
@@ -95,7 +96,8 @@ async fn dispatch(
         return response;
     }
     let Some(id) = message.id else { return unreadable() };
-    let exchange = Exchange { service: service.clone(), caller, id, is_modern: message::is_modern(&parts.headers) };
+    let exchange =
+        Exchange { service: service.clone(), caller, id, is_modern: message::is_modern(&parts.headers), note: None };
     match params {
         Err(error) => exchange.error(ErrorData::invalid_params(error.to_string(), None)),
         Ok(params) if message.method == "tools/call" => call::answer(exchange, params, &parts.headers).await,
@@ -124,10 +126,6 @@ async fn ask_rmcp(service: &Arc<Service>, caller: &Caller, parts: &Parts, body: 
 async fn announce(service: &Arc<Service>, caller: &Caller) -> Response {
     let notice = || exchange::event(br#"{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}"#);
     stream::keep_open(service, stream::Format::Sse, service.offer_changes(caller).await.map(move |()| notice()))
-}
-
-fn new_session_id() -> HeaderValue {
-    format!("{:032x}", rand::random::<u128>()).try_into().expect("digits fit in a header")
 }
 
 /// For what rmcp takes and we do not, such as a field that is there twice.

@@ -80,5 +80,6 @@ async fn call(service: &State, caller: &Caller, slug: &str, request: Request) ->
 async fn read(headers: &HeaderMap, body: axum::body::Body, mode: Mode) -> Result<Submission, CallError> {
     let body = request::body_with_arguments(headers, body).await?;
     let CallRequest { arguments, user_id, session_id, deadline } = request::parse(&body, Code::InvalidArguments)?;
-    Ok(Submission { arguments, mode, user_id, session_id, deadline, ..request::submission(headers)? })
+    Ok(Submission { arguments, mode, user_id, session_id, deadline, ..request::submission(headers)? }
+        .joining_unless_keyed())
 }

@@ -43,7 +43,12 @@ pub struct CallDetails {
 
 impl Service {
     pub async fn call(&self, caller: &Caller, id: &str) -> Result<CallJson, CallError> {
-        Ok(LinkMask::of(caller).call(self.as_it_stands(&self.find(caller, id).await?.envelope).await?))
+        let envelope = self.find(caller, id).await?.envelope;
+        let call = self.as_it_stands(&envelope).await?;
+        if call.finished && caller.agent.name == envelope.agent.name {
+            self.note_answered(&envelope).await;
+        }
+        Ok(LinkMask::of(caller).call(call))
     }
 
     pub async fn details(&self, caller: &Caller, id: &str) -> Result<CallDetails, CallError> {
@@ -63,7 +68,11 @@ impl Service {
     /// Gives the call's ending, which is not a cancellation if the call had ended before.
     pub async fn cancel(&self, caller: &Caller, id: &str) -> Result<CallJson, CallError> {
         caller.require_writer()?;
-        let ending = self.bus.interrupt(&self.find(caller, id).await?.envelope, Interruption::Cancelled).await?;
+        let envelope = self.find(caller, id).await?.envelope;
+        let ending = self.bus.interrupt(&envelope, Interruption::Cancelled).await?;
+        if caller.agent.name == envelope.agent.name {
+            self.note_answered(&envelope).await;
+        }
         Ok(self.finished(&ending).await?)
     }
 

@@ -7,7 +7,7 @@ use futures::{Stream, StreamExt, stream};
 use toolfleet_bus::{Error, Record};
 use toolfleet_protocol::{Call, CallError, Code, Event, EventLine, Events};
 
-use super::{Watch, hang_up::Reader};
+use super::{Refusal, Watch, hang_up::Reader};
 
 /// An event's place in its call's log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -80,6 +80,7 @@ impl Reading {
         self.position = record.sequence;
         if record.is_ending() {
             self.watch.request.answered(record.state.error);
+            self.watch.ending_delivered().await;
             self.finish();
         }
         Ok(lines)
@@ -102,7 +103,7 @@ impl Reading {
             Ok(lines) => Some(EventBatch { sequence: Some(self.position), lines, skip: 0 }),
             Err(error @ Error::Gone) => {
                 self.finish();
-                Some(EventBatch::unstored_ending(Call::failed(self.watch.envelope(), 0, error.into())))
+                Some(EventBatch::unstored_ending(*Refusal::cut_short(self.watch.envelope(), 0, error.into()).0))
             }
             Err(_) => None,
         }

@@ -22,6 +22,7 @@ mod offer;
 mod output;
 mod pause;
 mod ranking;
+mod repeat;
 mod request_rate;
 mod reruns;
 mod search;
@@ -33,6 +34,7 @@ mod timeline;
 mod tools;
 mod totals;
 mod turn;
+mod unanswered;
 mod watch;
 mod withdraw;
 
@@ -66,12 +68,13 @@ pub use timeline::{Course, Stage, Step, Timeline};
 pub use toolfleet_bus::Kind;
 pub use tools::ToolInfo;
 pub use turn::ModelCall;
+pub use unanswered::Hold;
 pub use watch::Watch;
 pub use withdraw::OpenRequest;
 
 use self::{
     admission::Admission, hang_up::Readers, ranking::Ranking, request_rate::RequestRates, totals::FleetTotals,
-    withdraw::OpenRequests,
+    unanswered::UnansweredWrites, withdraw::OpenRequests,
 };
 use crate::Settings;
 
@@ -89,6 +92,7 @@ pub struct Service {
     history: parking_lot::Mutex<History>,
     ranking: Ranking,
     open_requests: OpenRequests,
+    unanswered: Arc<UnansweredWrites>,
     live: Live,
     doorbell: Doorbell,
     admission: Admission,
@@ -107,6 +111,7 @@ impl Service {
             request_rates: RequestRates::new(&bus),
             ranking: Ranking::new(catalog.watch()),
             open_requests: OpenRequests::default(),
+            unanswered: UnansweredWrites::new(&bus),
             catalog,
             workers: bus.workers().mirror(),
             pauses: bus.pauses().mirror(),
@@ -135,6 +140,7 @@ impl Service {
         background.spawn(service.clone().follow_deletions());
         background.spawn(service.ranking.clone().keep_up());
         background.spawn(service.clone().hear_withdrawals());
+        background.spawn(service.unanswered.clone().serve());
         Ok((service, background))
     }
 

@@ -50,7 +50,16 @@ pub enum OfferedTool {
 /// What a model's call comes to.
 pub enum Resolved {
     Answered(Output),
-    Call { tool: Arc<Listed>, arguments: Option<Json> },
+    Call {
+        tool: Arc<Listed>,
+        arguments: Option<Json>,
+    },
+    /// The tool is not the caller's to call, or not any more.
+    Refused {
+        name: String,
+        arguments: Option<Json>,
+        error: CallError,
+    },
 }
 
 impl Service {
@@ -112,14 +121,19 @@ impl Service {
     }
 
     /// Answers a call to one of the gateway's own tools, or else tells which tool to submit it to.
-    ///
-    /// Fails only if `name` is not the caller's to call.
-    pub async fn resolve(&self, caller: &Caller, name: &str, arguments: Option<Json>) -> Result<Resolved, CallError> {
+    pub async fn resolve(&self, caller: &Caller, name: &str, arguments: Option<Json>) -> Resolved {
         if !caller.own_tools().any(|tool| tool.name() == name) {
-            return Ok(Resolved::Call { tool: self.tool(caller, name).await?, arguments });
+            return self.resolve_listed(caller, name, arguments).await;
         }
         let resolved = Box::pin(self.resolve_own(caller, name, arguments)).await;
-        Ok(resolved.unwrap_or_else(|error| Resolved::Answered(error.into())))
+        resolved.unwrap_or_else(|error| Resolved::Answered(error.into()))
+    }
+
+    async fn resolve_listed(&self, caller: &Caller, name: &str, arguments: Option<Json>) -> Resolved {
+        match self.tool(caller, name).await {
+            Ok(tool) => Resolved::Call { tool, arguments },
+            Err(error) => Resolved::Refused { name: name.into(), arguments, error },
+        }
     }
 
     async fn resolve_own(&self, caller: &Caller, name: &str, arguments: Option<Json>) -> Result<Resolved, CallError> {
@@ -137,7 +151,7 @@ impl Service {
                 if name == READ_RESULT {
                     return self.read_on(caller, READER.check(arguments)?).await.map(Resolved::Answered);
                 }
-                Ok(Resolved::Call { tool: self.tool(caller, &name).await?, arguments })
+                Ok(self.resolve_listed(caller, &name, arguments).await)
             }
         }
     }

@@ -10,7 +10,7 @@ use toolfleet_protocol::{
 };
 use toolfleet_telemetry::{Front, Request};
 
-use super::{Caller, Service, Watch, approvals::wait_for_approval};
+use super::{Caller, Service, Watch, approvals::wait_for_approval, repeat, unanswered::KeylessWrite};
 
 /// The time that a call gets beyond its tool's timeout, unless it is detached.
 const TIME_TO_WAIT: Duration = Duration::from_secs(5 * 60);
@@ -39,6 +39,10 @@ pub struct Submission {
     pub idempotency_key: Option<String>,
     /// Stands in for a missing idempotency key, unless the call is quick and so harmless to repeat.
     pub retry_key: Option<String>,
+    /// Whether a write joins an identical one whose answer nobody received. Only where its caller gave no key.
+    pub may_join: bool,
+    /// The session of a client that does not say when it stops waiting for an answer.
+    pub silent_session: Option<String>,
     pub no_cache: bool,
     pub trace: Option<Trace>,
     pub front: Front,
@@ -59,6 +63,16 @@ impl Refusal {
             _ => CallError::from(cause).retryable(true),
         };
         Self(Box::new(Call::failed(call, 0, error)))
+    }
+
+    /// For a caller that cannot be told more of a call that was accepted.
+    pub(super) fn cut_short(call: &Envelope, attempts: u32, mut why: CallError) -> Self {
+        if call.effect == Effect::Write {
+            let advice = "the write may have taken effect, or may yet, so check before repeating it";
+            why = CallError::new(why.code, format!("{}; call {} was accepted: {advice}", why.message, call.id));
+            why.retryable = false;
+        }
+        Self(Box::new(Call::failed(call, attempts, why)))
     }
 
     pub fn error(&self) -> &CallError {
@@ -92,7 +106,11 @@ impl Service {
         .await;
         let slug = listed.as_ref().ok().map(|listed| listed.definition.slug.clone());
         let request = Request::arrives(slug.as_ref(), submission.front, &mut submission.trace);
-        match async { self.submit_to(caller, listed?, submission).await }.await {
+        let submitted = match listed {
+            Ok(listed) => self.submit_to(caller, listed, submission).await,
+            Err(refusal) => Box::pin(self.earlier_despite(caller, tool, submission, refusal)).await,
+        };
+        match submitted {
             Ok(watch) => Ok(watch.kept_by(caller, request)),
             Err(refusal) => {
                 request.refused(slug.as_ref(), &caller.tenant, refusal.error().code);
@@ -117,8 +135,11 @@ impl Service {
         if !may_repeat {
             submission.idempotency_key = submission.idempotency_key.take().or(submission.retry_key.take());
         }
-        let wants_fingerprint = tool.cache.is_some() || submission.idempotency_key.is_some();
+        let may_join = submission.may_join && tool.effect == Effect::Write;
+        let wants_fingerprint = tool.cache.is_some() || submission.idempotency_key.is_some() || may_join;
         let (arguments, fingerprint) = check_arguments(&listed, submission.arguments.take(), wants_fingerprint).await;
+        let keyless = fingerprint.as_ref().filter(|_| may_join);
+        let keyless = keyless.map(|fingerprint| KeylessWrite::new(caller, &tool.slug, &submission, fingerprint));
         let accepted_at = Timestamp::now();
         let mut envelope = Envelope {
             v: Envelope::FORMAT,
@@ -141,6 +162,12 @@ impl Service {
             gateway_url: None,
         };
         let lane = Lane::of(&envelope);
+        if let Some(write) = &keyless
+            && let Some(earlier) =
+                self.join_unanswered(write, (lane.class == Class::Keyed).then_some(envelope.id)).await?
+        {
+            return Ok(earlier);
+        }
         if !is_held {
             envelope.waiting = self.certain_wait(tool, &lane).await;
         }
@@ -170,16 +197,23 @@ impl Service {
         let arguments = self.bus.body(&envelope, admitted?).await?;
         let envelope = Arc::new(envelope);
         let mut watch = Watch::new(self, self.live.expect(envelope.clone()).await?, mode);
+        let receipt = keyless.map(|write| self.hold_unanswered(write, &envelope)).transpose()?;
         if lane.class == Class::Quick && mode == Mode::Wait {
             // Nobody else knows of this call, and its caller notices if it is lost: no need to hear back first.
             self.bus.offer(&envelope, &arguments).await;
             watch.resend_if_lost(arguments);
         } else {
-            match Box::pin(self.enqueue(&envelope, &arguments)).await? {
-                Enqueued::At(sequence) => watch.accepted_at(sequence),
-                Enqueued::Before(earlier) => watch = *earlier,
+            match Box::pin(self.enqueue(&envelope, &arguments)).await {
+                Ok(Enqueued::At(sequence)) => watch.accepted_at(sequence),
+                Ok(Enqueued::Before(earlier)) => watch = *earlier,
+                Err(refusal) => {
+                    // A refusal with an id may have left a call, which a repeat should join.
+                    receipt.filter(|_| refusal.0.id.is_none()).inspect(|receipt| receipt.deliver());
+                    return Err(refusal);
+                }
             }
         }
+        watch.receipt = receipt;
         self.doorbell.ring(lane).await;
         if envelope.waiting.as_ref().is_some_and(|waiting| waiting.until >= Some(envelope.deadline))
             && watch.is_for(&envelope)
@@ -197,14 +231,11 @@ impl Service {
         now: Timestamp,
         is_quick: bool,
     ) -> CallId {
-        let shard = |class| toolfleet_bus::Shard::for_tool(class, &tool.slug).index;
         if let Some(key) = &submission.idempotency_key {
-            let user = submission.user_id.as_deref().unwrap_or_default();
-            let agent = caller.agent.id.as_ref().unwrap_or(&caller.agent.name);
-            return CallId::keyed(shard(Class::Keyed), &[&caller.tenant, agent, user, &tool.slug, key]);
+            return repeat::keyed_id(caller, &tool.slug, submission.user_id.as_deref(), key);
         }
         let class = if is_quick { Class::Quick } else { Class::Durable };
-        CallId::fresh(class, shard(class), self.live.route(), now)
+        CallId::fresh(class, toolfleet_bus::Shard::for_tool(class, &tool.slug).index, self.live.route(), now)
     }
 
     async fn enqueue(self: &Arc<Self>, envelope: &Envelope, arguments: &Body) -> Result<Enqueued, Refusal> {
@@ -238,10 +269,7 @@ impl Service {
             Some(entry) if entry.envelope.fingerprint == envelope.fingerprint => {
                 Ok(Some(self.watch_entry(entry).await?))
             }
-            Some(Entry { envelope: earlier, .. }) => {
-                let message = format!("this idempotency key belongs to call {}, which has other arguments", earlier.id);
-                Err(CallError::new(Code::IdempotencyConflict, message).into())
-            }
+            Some(Entry { envelope: earlier, .. }) => Err(repeat::key_conflict(&earlier).into()),
             None => Err(Error::Unavailable("the call with this idempotency key is being removed".into()).into()),
         }
     }
@@ -285,6 +313,11 @@ enum Enqueued {
 }
 
 impl Submission {
+    /// For a request that may be a caller's second try, as a rerun is not.
+    pub fn joining_unless_keyed(self) -> Self {
+        Self { may_join: self.idempotency_key.is_none() && self.retry_key.is_none(), ..self }
+    }
+
     fn is_quick(&self, tool: &Definition) -> bool {
         tool.effect == Effect::Read && !tool.durable && self.mode != Mode::Detach
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::future;
 use toolfleet_protocol::{CallError, Code, Json};
 
-use super::{Caller, Output, Refusal, Resolved, Service, Submission};
+use super::{Caller, Output, Refusal, Resolved, Service, Submission, Watch, unanswered::Receipt};
 
 const MOST_CALLS: usize = 128;
 
@@ -30,14 +30,21 @@ impl Service {
             return Err(CallError::new(Code::TooLarge, message));
         }
         shared.check()?;
+        shared.may_join = shared.idempotency_key.is_none();
         let keys = keys(calls, shared.idempotency_key.take(), &(marks, &shared.session_id));
-        let run = async |call: &ModelCall, key| -> Result<Output, Refusal> {
-            let (tool, arguments) = match self.resolve(caller, &call.name, call.arguments.clone()?).await? {
-                Resolved::Answered(output) => return Ok(output),
-                Resolved::Call { tool, arguments } => (tool, arguments),
+        let run = async |call: &ModelCall, key| -> Result<(Output, Option<Receipt>), Refusal> {
+            let submission = |arguments| Submission { arguments, retry_key: Some(key), ..shared.clone() };
+            let mut watch = match self.resolve(caller, &call.name, call.arguments.clone()?).await {
+                Resolved::Answered(output) => return Ok((output, None)),
+                Resolved::Refused { name, arguments, .. } => self.submit(caller, &name, submission(arguments)).await?,
+                Resolved::Call { tool, arguments } => {
+                    self.submit_from_turn(caller, &tool.definition.slug, submission(arguments)).await?
+                }
             };
-            let submission = Submission { arguments, retry_key: Some(key), ..shared.clone() };
-            Ok(caller.output(self.submit(caller, &tool.definition.slug, submission).await?.ending().await))
+            let receipt = watch.take_receipt();
+            let ending = watch.ending().await;
+            let receipt = receipt.filter(|_| ending.is_ok());
+            Ok((caller.output(ending), receipt))
         };
         let outputs = future::join_all(calls.iter().zip(keys).map(|(call, key)| run(call, key))).await;
         // Such a write may have run when the turn was first sent, so the model must not hear that it did not.
@@ -45,7 +52,26 @@ impl Service {
         if let Some(unavailable) = refusals.find(|error| error.code == Code::Unavailable) {
             return Err(unavailable.clone());
         }
-        Ok(outputs.into_iter().map(|output| output.unwrap_or_else(|refusal| (*refusal.0).into())).collect())
+        let deliver = |(output, receipt): (Output, Option<Receipt>)| {
+            receipt.iter().for_each(Receipt::deliver);
+            output
+        };
+        Ok(outputs.into_iter().map(|output| output.map_or_else(|refusal| (*refusal.0).into(), deliver)).collect())
+    }
+
+    /// A changed schema may mend the same arguments in another way, which is no reason to refuse a turn's own key.
+    async fn submit_from_turn(
+        self: &Arc<Self>,
+        caller: &Caller,
+        tool: &str,
+        submission: Submission,
+    ) -> Result<Watch, Refusal> {
+        match self.submit(caller, tool, submission.clone()).await {
+            Err(refusal) if refusal.error().code == Code::IdempotencyConflict => {
+                Box::pin(self.earlier_despite(caller, tool, submission, refusal.error().clone())).await
+            }
+            submitted => submitted,
+        }
     }
 }
 

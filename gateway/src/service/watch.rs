@@ -3,10 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use toolfleet_bus::{Body, Entry, Error, Follower, Lane};
-use toolfleet_protocol::{Call, CallError, CallId, Class, Envelope, Timestamp};
+use toolfleet_protocol::{CallError, CallId, Class, Envelope, Timestamp};
 use toolfleet_telemetry::Request;
 
-use super::{CallJson, Caller, Mode, Refusal, Service, caller::Pass, hang_up::Reader, link_mask::LinkMask};
+use super::{
+    CallJson, Caller, Hold, Mode, Refusal, Service, caller::Pass, hang_up::Reader, link_mask::LinkMask,
+    unanswered::Receipt,
+};
 
 /// How often a quick call that NATS lost is sent again.
 const RESENDS: usize = 3;
@@ -23,6 +26,11 @@ pub struct Watch {
     pub(super) pass: Option<Pass>,
     pub(super) mask: LinkMask,
     pub(super) request: Request,
+    /// For a keyless write, until its caller has the answer.
+    pub(super) receipt: Option<Receipt>,
+    has_joined: bool,
+    /// Whether the caller is the agent that made the call.
+    is_own: bool,
 }
 
 impl Service {
@@ -30,6 +38,12 @@ impl Service {
         let mut watch = Watch::new(self, self.live.follow(Arc::new(entry.envelope)).await?, Mode::Stream);
         watch.accepted_at(entry.sequence);
         Ok(watch)
+    }
+
+    /// The answer to a caller whose key has lapsed while it waited. The call goes on.
+    async fn turned_away(&self, call: &Envelope, why: CallError) -> Refusal {
+        let head = tokio::time::timeout(Duration::from_secs(1), self.bus.head(call)).await;
+        Refusal::cut_short(call, head.ok().and_then(Result::ok).map_or(0, |head| head.state().attempts), why)
     }
 }
 
@@ -46,15 +60,48 @@ impl Watch {
             pass: None,
             mask: LinkMask::default(),
             request: Request::default(),
+            receipt: None,
+            has_joined: false,
+            is_own: false,
         }
     }
 
     pub(super) fn kept_by(self, caller: &Caller, request: Request) -> Self {
         Self {
             pass: caller.pass.clone(),
+            is_own: caller.agent.name == self.envelope().agent.name,
             mask: LinkMask::of(caller),
             request: request.accepted(self.envelope()),
             ..self
+        }
+    }
+
+    pub(super) fn joined(self, receipt: Receipt) -> Self {
+        Self { receipt: Some(receipt), has_joined: true, ..self }
+    }
+
+    /// Whether the request repeated an unanswered write, and got that call.
+    pub fn has_joined(&self) -> bool {
+        self.has_joined
+    }
+
+    /// The gateway's hold on a keyless write, which outlasts this watch if the answer is not delivered.
+    pub fn hold(&self) -> Option<Arc<Hold>> {
+        self.receipt.as_ref().map(Receipt::hold)
+    }
+
+    /// Leaves it to the caller to say when the answer is delivered.
+    pub(super) fn take_receipt(&mut self) -> Option<Receipt> {
+        self.is_own = false;
+        self.receipt.take()
+    }
+
+    /// From here on, an identical write is a new one.
+    pub(super) async fn ending_delivered(&mut self) {
+        match &self.receipt {
+            Some(receipt) => receipt.deliver(),
+            None if self.is_own => self.service.note_answered(self.follower.envelope()).await,
+            None => {}
         }
     }
 
@@ -80,9 +127,12 @@ impl Watch {
         let ending = tokio::select! {
             biased;
             ending = self.await_ending() => ending,
-            why = lapsed => return Err(Refusal(Box::new(Call::failed(self.envelope(), 0, why)))),
+            why = lapsed => return Err(Box::pin(self.service.turned_away(self.follower.envelope(), why)).await),
         };
         self.reader.iter_mut().for_each(Reader::saw_the_end);
+        if ending.is_ok() {
+            self.ending_delivered().await;
+        }
         ending.map(|call| self.mask.call(call)).map_err(|error| Refusal::of_unknown_fate(self.envelope(), error))
     }
 
@@ -91,6 +141,7 @@ impl Watch {
         if let Ok(ending) = tokio::time::timeout(patience, self.ending()).await {
             return ending;
         }
+        self.receipt.iter().for_each(Receipt::deliver);
         // The call was accepted, so a caller that could not be told more must still not take it for refused.
         let queued = || CallJson::unfinished(self.envelope(), &Default::default());
         Ok(Box::pin(self.service.as_it_stands(self.envelope()))
@@ -100,10 +151,12 @@ impl Watch {
 
     /// The call as it was accepted or, if it was there before, as it stands.
     pub async fn at_once(&self) -> Result<CallJson, Refusal> {
-        if self.follower.is_new() {
-            return Ok(CallJson::unfinished(self.envelope(), &Default::default()));
-        }
-        Ok(self.service.as_it_stands(self.envelope()).await?)
+        let call = match self.follower.is_new() {
+            true => CallJson::unfinished(self.envelope(), &Default::default()),
+            false => self.service.as_it_stands(self.envelope()).await?,
+        };
+        self.receipt.iter().for_each(Receipt::deliver);
+        Ok(call)
     }
 
     async fn await_ending(&mut self) -> Result<CallJson, Error> {

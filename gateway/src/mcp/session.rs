@@ -1,0 +1,45 @@
+//! Session ids, before 2026-07-28. Nothing is kept under one: it tells one client's requests from another's.
+
+use axum::http::{HeaderMap, HeaderValue};
+use rmcp::model::RequestId;
+use serde_json::Value;
+use toolfleet_protocol::Json;
+
+use super::header;
+
+pub const HEADER: &str = "mcp-session-id";
+/// Starts the id of a client that neither cancels nor closes a request when it times out.
+const SILENT: &str = "silent-";
+
+/// Why a client cancels a request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reason {
+    Timeout,
+    Other,
+}
+
+pub fn new_id(client_info: &Value, headers: &HeaderMap) -> HeaderValue {
+    // That is version 1 of the Python SDK. Version 2 has the same name, and another HTTP library.
+    let is_silent =
+        client_info["name"] == "mcp" && !header(headers, "user-agent").is_some_and(|it| it.contains("httpx2"));
+    let prefix = if is_silent { SILENT } else { "" };
+    format!("{prefix}{:032x}", rand::random::<u128>()).try_into().expect("digits fit in a header")
+}
+
+pub fn silent(headers: &HeaderMap) -> Option<&str> {
+    header(headers, HEADER).filter(|id| id.starts_with(SILENT))
+}
+
+/// The name under which a request is withdrawn for this reason.
+pub fn request_name(headers: &HeaderMap, id: &RequestId, reason: Reason) -> Option<String> {
+    Some(format!("{} {} {reason:?}", header(headers, HEADER)?, Json::of(id)))
+}
+
+impl Reason {
+    /// The protocol has only free text for it. The SDKs write "timed out after 5s" and "Request timed out".
+    pub fn of(text: &Value) -> Self {
+        let text = text.as_str().unwrap_or_default().to_lowercase();
+        let is_timeout = ["timed out", "timeout", "deadline"].iter().any(|word| text.contains(word));
+        if is_timeout { Self::Timeout } else { Self::Other }
+    }
+}

@@ -12,6 +12,7 @@ mod processing;
 mod request;
 mod setup;
 mod spans;
+mod stderr;
 
 pub use activity::{Activities, LaneReport};
 pub use gauges::{FleetReading, ToolReading, reading_interval};

@@ -1,7 +1,7 @@
 //! Starting and flushing telemetry. Exporters run on threads of their own, and drop what a collector does not take.
 
 use std::{
-    io::{IsTerminal, stderr},
+    io::{self, IsTerminal},
     sync::{LazyLock, mpsc},
     time::Duration,
 };
@@ -18,11 +18,14 @@ use opentelemetry_sdk::{
     trace::SdkTracerProvider,
 };
 use prometheus::{Registry, TextEncoder};
-use tracing_subscriber::{EnvFilter, Layer, filter::filter_fn, fmt, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing_subscriber::{
+    EnvFilter, Layer, filter::filter_fn, fmt, fmt::writer::BoxMakeWriter, layer::SubscriberExt, util::SubscriberInitExt,
+};
 
 use crate::{
     environment::{self, is_true, variable},
     gauges, metrics, spans,
+    stderr::{self, Queued},
 };
 
 pub const SCRAPE_MEDIA_TYPE: &str = prometheus::TEXT_FORMAT;
@@ -69,7 +72,8 @@ pub fn init(service: &'static str, format: LogFormat) -> Result<Telemetry, Setup
     let logs = exports("LOGS")?.then(|| LogExporter::builder().build()).transpose()?;
     let logs =
         logs.map(|to| SdkLoggerProvider::builder().with_resource(resource.clone()).with_batch_exporter(to).build());
-    start_logging(format, logs.as_ref());
+    stderr::start();
+    start_logging(format, BoxMakeWriter::new(|| Queued), logs.as_ref());
 
     let traces = exports("TRACES")?.then(|| SpanExporter::builder().build()).transpose()?;
     let traces =
@@ -90,7 +94,7 @@ pub fn init(service: &'static str, format: LogFormat) -> Result<Telemetry, Setup
 
 /// Only logs to standard error, for a command that runs no calls. Call it in place of [`init`].
 pub fn init_logs(format: LogFormat) {
-    start_logging(format, None);
+    start_logging(format, BoxMakeWriter::new(io::stderr), None);
 }
 
 /// This process's metrics, in Prometheus's text format.
@@ -111,6 +115,7 @@ impl Telemetry {
         aside(&running, move || self.logs.map(|logs| logs.shutdown()));
         drop(running);
         let _ = all_done.recv_timeout(FLUSH_TIME);
+        stderr::flush();
     }
 }
 
@@ -127,12 +132,12 @@ fn resource(service: &'static str) -> Resource {
         .build()
 }
 
-fn start_logging(format: LogFormat, export: Option<&SdkLoggerProvider>) {
+fn start_logging(format: LogFormat, writer: BoxMakeWriter, export: Option<&SdkLoggerProvider>) {
     let wanted =
         EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,toolfleet=info,async_nats=off,rmcp=off".into());
-    let printed = fmt::layer().with_writer(stderr);
+    let printed = fmt::layer().with_writer(writer);
     let printed = match format {
-        LogFormat::Text => printed.with_ansi(stderr().is_terminal()).with_target(false).boxed(),
+        LogFormat::Text => printed.with_ansi(io::stderr().is_terminal()).with_target(false).boxed(),
         LogFormat::Json => printed.json().boxed(),
     };
     // What the exporter and its HTTP client log would be exported in turn, without end.

@@ -4,6 +4,7 @@ import { AsyncLocalStorage } from "node:async_hooks";
 
 import { describe, Failure } from "./failure.mjs";
 import { parse, stringify } from "./json.mjs";
+import { unlessFailed } from "./results.mjs";
 import { flush, send, settled } from "./wire.mjs";
 
 /** @typedef {{skippedCall: boolean}} Loading */
@@ -32,18 +33,23 @@ export class Call {
   #context;
   /** @type {AbortController | undefined} */
   #controller;
+  #onEnd;
   #isCancelled = false;
+  #hasEnded = false;
+  #halfCharacter = "";
   /** @type {Promise<unknown>[]} Work that a framework stops waiting for once the call is cancelled. */
   work = [];
-  /** @type {string | undefined} The service that the call's token is for. */
-  service;
 
   /**
    * @param {string} id
+   * @param {import("./styles.mjs").Tool | undefined} tool
    * @param {string} context
+   * @param {() => void} onEnd
    */
-  constructor(id, context) {
+  constructor(id, tool, context, onEnd) {
     this.#id = id;
+    this.tool = tool;
+    this.#onEnd = onEnd;
     this.#contextText = context;
   }
 
@@ -67,33 +73,63 @@ export class Call {
 
   /**
    * Never rejects.
-   * @param {import("./styles.mjs").Tool | undefined} tool
    * @param {string} input
    */
-  async perform(tool, input) {
+  async perform(input) {
     try {
-      if (!tool) throw new Failure("rejected", "the tool did not load when its host was started again");
-      send("done", this.#id, stringify(await origin.run(this, () => this.#run(tool, parse(input)))));
+      this.#end("done", stringify(await origin.run(this, () => this.#run(parse(input)))));
     } catch (error) {
       await Promise.allSettled(this.work);
-      if (!this.#isCancelled && !(error instanceof Failure)) logPlace(tool?.name, error);
-      send("failed", this.#id, failureText(error));
+      if (!this.#hasEnded) this.#report(error);
     }
   }
 
   /**
-   * @param {import("./styles.mjs").Tool} tool
-   * @param {any} input
+   * Ends the call for an error that no code awaits, and tells the rest of its work to stop.
+   * @param {unknown} error
    */
-  async #run(tool, input) {
-    this.service = tool.connection;
-    const checked = await tool.schema.check(input);
+  fail(error) {
+    // A cancelled call ends only when its work has stopped.
+    if (this.#isCancelled) return;
+    this.#report(error);
+    this.cancel();
+  }
+
+  /** @param {unknown} error */
+  #report(error) {
+    if (!this.#isCancelled && !(error instanceof Failure)) logPlace(this.tool?.name, error);
+    this.#end("failed", failureText(error));
+  }
+
+  /**
+   * @param {"done" | "failed"} kind
+   * @param {string} json
+   */
+  #end(kind, json) {
+    if (this.#hasEnded) return;
+    this.#hasEnded = true;
+    if (this.#halfCharacter) send("text", this.#id, JSON.stringify(this.#halfCharacter));
+    send(kind, this.#id, json);
+    this.#onEnd();
+  }
+
+  /** @param {any} input */
+  async #run(input) {
+    if (!this.tool) throw new Failure("rejected", "the tool did not load when its host was started again");
+    const checked = await this.tool.schema.check(input);
     if (this.#isCancelled) return null;
-    const result = await tool.run(checked, this, input);
-    const isStream = result?.[Symbol.asyncIterator] || result?.[Symbol.toStringTag] === "Generator";
-    if (!isStream) return result;
+    return unlessFailed(await this.resultOf(await this.tool.run(checked, this, input)));
+  }
+
+  /**
+   * Sends each value of a stream as a chunk, and gives the last. Gives any other value back.
+   * @param {any} returned
+   */
+  async resultOf(returned) {
+    const isStream = returned?.[Symbol.asyncIterator] || returned?.[Symbol.toStringTag] === "Generator";
+    if (!isStream) return returned;
     let last;
-    for await (last of result) {
+    for await (last of returned) {
       await this.emit(last);
       if (this.#isCancelled) break;
     }
@@ -105,10 +141,16 @@ export class Call {
    * @returns {Promise<void>}
    */
   emit(chunk) {
-    if (typeof chunk === "string") send("text", this.#id, JSON.stringify(Buffer.from(chunk).toString()));
+    if (typeof chunk === "string") this.#emitText(this.#halfCharacter + chunk);
     else if (chunk instanceof Uint8Array) send("bytes", this.#id, `"${Buffer.from(chunk).toString("base64")}"`);
     else send("data", this.#id, stringify(chunk));
     return settled();
+  }
+
+  /** @param {string} text It may have been cut between the two halves of an emoji. */
+  #emitText(text) {
+    this.#halfCharacter = /[\ud800-\udbff]/.exec(text.slice(-1))?.[0] ?? "";
+    send("text", this.#id, JSON.stringify(this.#halfCharacter ? text.slice(0, -1) : text));
   }
 
   /**
@@ -126,7 +168,7 @@ export class Call {
 function failureText(error) {
   try {
     const { kind, message, data, retryAfter } = Failure.from(error);
-    return stringify({ kind, message: Buffer.from(message).toString(), data, retry_after: retryAfter });
+    return stringify({ kind, message, data, retry_after: retryAfter });
   } catch (unwritable) {
     return JSON.stringify({ kind: "failed", message: describe(unwritable) });
   }

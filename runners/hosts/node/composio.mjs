@@ -135,7 +135,8 @@ async function execute(slug, input = {}) {
   try {
     const tool = created.find((tool) => isNamed(tool, slug));
     if (!tool) throw new Error(`\`${slug}\` is not a custom tool of this toolkit, and Composio's own are not served`);
-    if (serviceOf(tool) && serviceOf(tool) !== call.service) throw new Error(`\`${slug}\` needs another connection`);
+    if (serviceOf(tool) && serviceOf(tool) !== call.tool?.connection)
+      throw new Error(`\`${slug}\` needs another connection`);
     const data = await composioTool(tool).run(await check(tool.inputParams, input), call, input);
     return { successful: true, data, error: null };
   } catch (error) {

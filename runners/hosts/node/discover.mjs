@@ -5,13 +5,14 @@ import { basename, extname } from "node:path";
 import { origin } from "./call.mjs";
 import { created } from "./composio.mjs";
 import { bind, NO_CALL, registryContext } from "./factories.mjs";
-import { describe } from "./failure.mjs";
+import { describe, Failure } from "./failure.mjs";
+import { agentAsksFor } from "./gates.mjs";
 import { schemaOf } from "./schema.mjs";
 import { recognise } from "./styles.mjs";
 
 /** @typedef {{path: string, export: string | null, construct: unknown, slug: string | null}} Module */
 /** @typedef {{file: string, line?: number, message: string}} Problem */
-/** @typedef {{name: string, value: any, tool: import("./styles.mjs").Recognised, isRegistered?: boolean}} Candidate */
+/** @typedef {{name: string, value: any, tool: import("./styles.mjs").Gated, isRegistered?: boolean}} Candidate */
 /** @typedef {{module: Module, candidates: Candidate[], unbuilt: {maker: Function, message: string}[]}} Contents */
 
 const FACTORY = /^(?:create|make|build|get)(\w*?)Tools?(?:Descriptors?|kit)?$/;
@@ -37,9 +38,10 @@ export async function discover(modules, loader) {
   const isRegistry = (/** @type {Contents} */ { candidates }) => candidates.some((it) => it.isRegistered);
   if (all.some(isRegistry)) all = all.filter((contents) => isRegistry(contents) || isSpecific(contents.module));
 
-  /** @type {{tool: import("./styles.mjs").Tool, file: string}[]} */
+  /** @type {import("./styles.mjs").Tool[]} */
   const found = [];
   const seen = new Set();
+  const { snapshot } = loader.report();
   for (const { module, candidates, unbuilt } of all) {
     const file = module.path;
     for (const { maker, message } of unbuilt) {
@@ -48,18 +50,22 @@ export async function discover(modules, loader) {
     }
     for (const { name, value, tool } of candidates.filter(({ value }) => module.slug || !seen.has(value))) {
       seen.add(value);
+      if (tool.gates.isDisabled) continue;
       try {
-        const holder = found.find((other) => other.tool.name === name);
+        if (tool.gates.refusal) throw new Error(tool.gates.refusal);
+        const holder = found.find((other) => other.name === name);
         if (holder) throw new Error(`the name is taken by a tool in ${basename(holder.file)}`);
         const schema = await schemaOf(tool.schema, (specifier) => loader.importFrom(file, specifier));
         const description = typeof tool.description === "string" ? tool.description : undefined;
-        found.push({ tool: { ...tool, name, description, schema }, file });
+        const isAsked = (/** @type {string} */ code) => agentAsksFor(code, tool.name ?? name);
+        tool.gates.needsApproval ||= Object.values(snapshot).some(isAsked);
+        found.push({ ...tool, name, description, schema, file });
       } catch (error) {
         problems.push({ file, message: `\`${name}\`: ${describe(error)}` });
       }
     }
   }
-  if (!found.length && !problems.length) {
+  if (!seen.size && !problems.length) {
     problems.push({ file: modules[0].path, message: "it exports no tool: start its name with `_` if it is a helper" });
   }
   return { found, problems };
@@ -208,6 +214,11 @@ async function forEachCall(build, label) {
     const run = async (input, call, unparsed) => {
       const built = collect(await build(call.context), label).find(({ name }) => name === listed.name);
       if (!built) throw new Error(`\`${label}\` did not give \`${listed.name}\` for this call`);
+      const { refusal, isDisabled, needsApproval } = built.tool.gates;
+      if (refusal || isDisabled) throw new Failure("rejected", refusal ?? "the tool is disabled for this call");
+      if (needsApproval && !listed.tool.gates.needsApproval) {
+        throw new Failure("rejected", `\`${label}\` asks for approval only for some calls: make it ask for all`);
+      }
       return built.tool.run(input, call, unparsed);
     };
     return { name: listed.name, value: {}, tool: { ...listed.tool, run } };

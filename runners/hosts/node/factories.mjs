@@ -65,7 +65,7 @@ function parametersOf(factory) {
  * Splits at the outermost commas, up to the first bracket that closes nothing.
  * @param {string} text
  */
-function split(text) {
+export function split(text) {
   const parts = [""];
   let depth = 0;
   for (const [token] of text.matchAll(/"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|./gs)) {

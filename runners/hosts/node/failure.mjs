@@ -49,6 +49,7 @@ export class Failure extends Error {
  * @returns {string}
  */
 export function describe(error) {
+  if (error instanceof AggregateError && !error.message) return error.errors.map(describe).join("; ");
   if (typeof error?.message !== "string") return typeof error === "object" ? JSON.stringify(error) : String(error);
   const name = error.name && error.name !== "Error" ? `${error.name}: ` : "";
   const cause = error.cause?.message && !error.message.includes(error.cause.message) ? `: ${error.cause.message}` : "";

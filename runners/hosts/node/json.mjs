@@ -1,10 +1,13 @@
 // JSON in which a whole number that a double cannot hold is a BigInt.
 
 import { randomUUID } from "node:crypto";
+import { isAnyArrayBuffer } from "node:util/types";
 
 const MARK = randomUUID();
 const MARKED = new RegExp(`"${MARK}(-?\\d+)"`, "g");
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
+const KEYED = ["Map", "Headers", "URLSearchParams", "FormData"];
+const UNREAD = ["Promise", "Response", "Blob", "File", "ReadableStream", "AsyncGenerator"];
 
 /**
  * @param {string} text
@@ -36,15 +39,43 @@ export function stringify(value) {
       hasBigInt = true;
       return MARK + item;
     }
-    if (typeof item !== "object") return item;
-    const original = this[key];
-    if (original instanceof Uint8Array) {
-      return { media_type: "application/octet-stream", base64: Buffer.from(original).toString("base64") };
-    }
-    if (item instanceof Map) return Object.fromEntries(item);
-    if (item instanceof Set) return [...item];
-    return item instanceof Error ? { name: item.name, message: item.message } : item;
+    if (typeof item !== "object" || item === null) return item;
+    // A Buffer has been through its `toJSON` by now.
+    return plain(this[key] instanceof Uint8Array ? this[key] : item);
   }
   const text = JSON.stringify(value, replace) ?? "null";
   return hasBigInt ? text.replace(MARKED, "$1") : text;
+}
+
+/**
+ * What JSON has for an object that `JSON.stringify` would write as `{}`, or without its contents.
+ * @param {any} object
+ * @returns {unknown}
+ */
+function plain(object) {
+  if (object.constructor === Object || Array.isArray(object)) return object;
+  if (isAnyArrayBuffer(object)) return plain(new Uint8Array(object));
+  if (object instanceof Uint8Array || object instanceof DataView) {
+    const base64 = Buffer.from(object.buffer, object.byteOffset, object.byteLength).toString("base64");
+    return { media_type: "application/octet-stream", base64 };
+  }
+  if (object instanceof Error) return { name: object.name, message: object.message };
+  if (object instanceof RegExp) return String(object);
+  const kind = object[Symbol.toStringTag];
+  if (KEYED.includes(kind)) return keyed([...object]);
+  if (UNREAD.includes(kind)) throw new Error(`a ${kind} has no JSON form: await it, or read its contents`);
+  // A class that can be iterated and has fields of its own is written as those.
+  const isList = object[Symbol.iterator] && !(object instanceof String) && (kind || !Object.keys(object).length);
+  return isList ? [...object] : object;
+}
+
+/**
+ * An object, or the pairs as they are if two keys would be the same.
+ * @param {[unknown, unknown][]} pairs
+ */
+function keyed(pairs) {
+  const textOf = (/** @type {unknown} */ key) =>
+    key instanceof Date ? key.toJSON() : typeof key === "object" ? stringify(key) : String(key);
+  const fields = new Map(pairs.map(([key, item]) => [textOf(key), item]));
+  return fields.size === pairs.length ? Object.fromEntries(fields) : pairs;
 }

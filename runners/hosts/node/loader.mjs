@@ -8,7 +8,6 @@ import { fileURLToPath, pathToFileURL } from "node:url";
 import { MessageChannel, receiveMessageOnPort } from "node:worker_threads";
 
 import { ADAPTERS } from "./adapters.mjs";
-import { origin } from "./call.mjs";
 import { guard } from "./demo.mjs";
 import { describe } from "./failure.mjs";
 import { GUARD_KEY, marked } from "./marks.mjs";
@@ -37,7 +36,6 @@ export class Loader {
     Object.assign(globalThis, { [Symbol.for("toolfleet.adapters")]: ADAPTERS, [Symbol.for(GUARD_KEY)]: guard });
     process.setSourceMapsEnabled(true);
     this.#hookRequire();
-    outlastDemos();
   }
 
   /**
@@ -134,17 +132,6 @@ export class Loader {
       return module._compile(marked(code), file);
     };
   }
-}
-
-/** A demo often ends in `process.exit`, or in an error once it has got no result. Neither is meant for the host. */
-function outlastDemos() {
-  const isAfterDemo = () => Object(origin.getStore()).skippedCall === true;
-  const exit = process.exit.bind(process);
-  process.exit = /** @type {typeof exit} */ ((code) => (isAfterDemo() ? undefined : exit(code)));
-  process.on("uncaughtException", (error) => {
-    console.error(error);
-    if (!isAfterDemo()) exit(1);
-  });
 }
 
 /**

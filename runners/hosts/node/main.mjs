@@ -3,33 +3,35 @@
 import { Call } from "./call.mjs";
 import { discover } from "./discover.mjs";
 import { Loader } from "./loader.mjs";
+import { containErrors } from "./uncaught.mjs";
 import { flush, listen, send } from "./wire.mjs";
 
 /** @type {Map<string, import("./styles.mjs").Tool>} The keys are JSON, as the worker sends them. */
 const tools = new Map();
 /** @type {Map<string, Call>} */
 const running = new Map();
+let hasLoaded = false;
 
 /** @param {{modules: import("./discover.mjs").Module[], snapshot: Record<string, string>}} request */
 async function load({ modules, snapshot }) {
   const loader = new Loader(snapshot);
   const { found, problems } = await discover(modules, loader);
-  for (const { tool } of found) tools.set(JSON.stringify(tool.name), tool);
-  const described = found.map(({ tool, file }) => {
-    const { name, description, schema, connection } = tool;
-    return { name, description, input_schema: schema.json, connection, file };
+  for (const tool of found) tools.set(JSON.stringify(tool.name), tool);
+  const described = found.map((tool) => {
+    const { name, description, schema, connection, gates, file } = tool;
+    return { name, description, input_schema: schema.json, connection, needs_approval: gates.needsApproval, file };
   });
   send("loaded", "0", JSON.stringify({ tools: described, problems, ...loader.report() }));
+  hasLoaded = true;
 }
 
-// A promise that a tool forgot to await is no reason to lose the other calls.
-process.on("unhandledRejection", (error) => console.error("unhandled rejection:", error));
+containErrors(() => hasLoaded);
 
 listen(([kind, id, name, context, input]) => {
   if (kind === "call") {
-    const call = new Call(id, context);
+    const call = new Call(id, tools.get(name), context, () => running.delete(id));
     running.set(id, call);
-    void call.perform(tools.get(name), input).then(() => running.delete(id));
+    void call.perform(input);
   } else if (kind === "cancel") {
     send("heard", id, "null");
     // The worker takes silence to mean that no later call has started.

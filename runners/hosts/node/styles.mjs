@@ -2,7 +2,9 @@
 
 import { runningCall } from "./call.mjs";
 import { composioTool, isComposioTool } from "./composio.mjs";
+import { gatesOf } from "./gates.mjs";
 import { parse } from "./json.mjs";
+import { modelOutput, resultContent, unlessFailed } from "./results.mjs";
 
 /** @typedef {import("./call.mjs").Call} Call */
 
@@ -16,18 +18,19 @@ import { parse } from "./json.mjs";
  * @property {(input: any, call: Call, unparsed: any) => any} run Gives a value, a promise or a stream.
  */
 
-/** @typedef {Omit<Recognised, "schema"> & {name: string, schema: import("./schema.mjs").Schema}} Tool */
+/** @typedef {Recognised & {gates: import("./gates.mjs").Gates}} Gated */
+/** @typedef {Omit<Gated, "schema"> & {name: string, file: string, schema: import("./schema.mjs").Schema}} Tool */
 
 /**
  * @param {any} value
- * @returns {Recognised | undefined}
+ * @returns {Gated | undefined}
  */
 export function recognise(value) {
   if (typeof value !== "object" || !value) return undefined;
-  if (isComposioTool(value)) return composioTool(value);
-  if (isLangChainTool(value)) return langChainTool(value);
-  if (isAiTool(value)) return aiTool(value);
-  return isAiTool(value.tool) ? descriptor(value) : undefined;
+  if (isComposioTool(value)) return { ...composioTool(value), gates: gatesOf(value) };
+  if (isLangChainTool(value)) return { ...langChainTool(value), gates: gatesOf(value) };
+  if (isAiTool(value)) return { ...aiTool(value), gates: gatesOf(value) };
+  return isAiTool(value.tool) ? { ...descriptor(value), gates: gatesOf(value.tool) } : undefined;
 }
 
 /** @param {any} value */
@@ -54,9 +57,9 @@ function aiTool(tool) {
     name: typeof tool.name === "string" ? tool.name : undefined,
     description: typeof tool.description === "function" ? tool.description({ context: {} }) : tool.description,
     schema: tool.inputSchema ?? tool.parameters,
-    run(input, call) {
+    async run(input, call) {
       const { context } = call;
-      return tool.execute(input, {
+      const returned = await tool.execute(input, {
         toolCallId: context.id,
         messages: [],
         context,
@@ -66,6 +69,10 @@ function aiTool(tool) {
           return call.signal;
         },
       });
+      if (!tool.toModelOutput && !tool.experimental_toToolResultContent) return returned;
+      const output = unlessFailed(await call.resultOf(returned));
+      if (!tool.toModelOutput) return resultContent(tool, output);
+      return modelOutput(tool, { toolCallId: context.id, input, output }, String(call.tool?.file));
     },
   };
 }
@@ -135,7 +142,7 @@ function langChainTool(tool) {
       // Given bare, arguments with `type: "tool_call"` would be taken for this envelope. With no id, the result is bare.
       const toolCall = { type: "tool_call", name: tool.name, args: unparsed };
       if (tool.responseFormat !== "content_and_artifact") return tool.invoke(toolCall, config);
-      const { content, artifact } = await tool.invoke({ ...toolCall, id: call.context.id }, config);
+      const { content, artifact } = unlessFailed(await tool.invoke({ ...toolCall, id: call.context.id }, config));
       return { content, artifact };
     },
   };

@@ -1,8 +1,12 @@
 //! One host process, and the calls that it is running.
 
 use std::{
-    collections::HashMap,
-    sync::Arc,
+    collections::{HashMap, HashSet},
+    mem,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, SystemTime},
 };
 
@@ -11,7 +15,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::{
     process::ChildStdout,
-    sync::{Notify, Semaphore, oneshot},
+    sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot},
     time::{Instant, sleep, timeout},
 };
 use toolfleet_protocol::{Failure, Json};
@@ -21,7 +25,7 @@ use super::{
     language::Launcher,
     wire::{self, Failed, Load, Loaded, Said},
 };
-use crate::resident::{Child, Line, Lines, Resident};
+use crate::resident::{Child, Line, Lines, Resident, ToolName, well_formed};
 
 const LOAD_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a cancelled call may go on. Then new calls go to a new host, and this one ends with its last other call.
@@ -29,6 +33,10 @@ const GRACE: Duration = Duration::from_secs(1);
 /// A host that does not even hear a cancellation for this long will not finish its other calls either.
 const HUNG: Duration = Duration::from_secs(10);
 const CHECK_EVERY: Duration = Duration::from_millis(100);
+const WATCH_EVERY: Duration = Duration::from_millis(500);
+/// After this many looks at a host that does not respond, new calls go to another. They are counted rather than timed,
+/// so that a worker which was itself stopped blames nobody.
+const STALLED_LOOKS: u32 = 10;
 
 pub struct Host {
     shared: Arc<Shared>,
@@ -39,6 +47,10 @@ struct Shared {
     child: Arc<Child>,
     calls: Mutex<Calls>,
     cancelled: Notify,
+    retirements: Arc<Semaphore>,
+    has_spoken: AtomicBool,
+    /// Whether its lines are left unread until a call's output has been stored.
+    is_held_back: AtomicBool,
 }
 
 #[derive(Default)]
@@ -46,12 +58,19 @@ struct Calls {
     last_id: u64,
     wanted: HashMap<u64, Wanted>,
     cancelled: HashMap<u64, Cancelled>,
-    is_retired: bool,
+    /// The tools that have been called.
+    warm: HashSet<ToolName>,
+    /// Its memory after loading, or after the latest first call of a tool, which may load a model or a library.
+    settled_bytes: u64,
+    /// Whether it is to be replaced as soon as that is possible.
+    is_faulty: bool,
+    retirement: Option<OwnedSemaphorePermit>,
     has_ended: bool,
 }
 
 struct Wanted {
     run: Run,
+    is_first: bool,
     /// `None` once the call has failed while its work goes on.
     answer: Option<oneshot::Sender<Result<Json, Failure>>>,
 }
@@ -70,7 +89,9 @@ impl Host {
         let cannot_start = |error| format!("cannot start {name}: {error}");
         let (mut command, _program) = launcher.command().map_err(cannot_start)?;
         let (child, mut lines) = Child::spawn(&mut command, log).map_err(cannot_start)?;
-        let shared = Arc::new(Shared { child: child.clone(), calls: Mutex::default(), cancelled: Notify::new() });
+        let (calls, cancelled, has_spoken, is_held_back) = Default::default();
+        let retirements = launcher.retirements.clone();
+        let shared = Arc::new(Shared { child: child.clone(), calls, cancelled, retirements, has_spoken, is_held_back });
         let host = Self { shared: shared.clone(), started_at };
 
         child.send(|line| load.write(line));
@@ -82,28 +103,31 @@ impl Host {
             Err(_) => Err(format!("loading took more than {LOAD_TIMEOUT:?}")),
         };
         let loaded = loaded.map_err(|message| child.log.with_last_lines(&message))?;
-        let retirements = launcher.retirements.clone();
+        shared.calls.lock().settled_bytes = child.memory().unwrap_or(0);
+        let most_growth = launcher.most_growth;
         tokio::spawn(async move {
             tokio::select! {
                 () = shared.listen(lines) => {}
-                () = shared.enforce_cancellations(&retirements) => {}
+                () = shared.enforce_cancellations() => {}
+                () = shared.watch(most_growth) => {}
             }
             *shared.calls.lock() = Calls { has_ended: true, ..Calls::default() };
         });
         Ok((host, loaded))
     }
 
-    pub async fn call(&self, name: &Json, arguments: &Json, run: &Run) -> Result<Json, Failure> {
+    pub async fn call(&self, tool: &ToolName, quoted: &Json, arguments: &Json, run: &Run) -> Result<Json, Failure> {
         let Shared { child, calls, .. } = &*self.shared;
         let (answer, answered) = oneshot::channel();
         child.log.hide_token_of(run.context());
         let sent = {
             let mut calls = calls.lock();
             calls.last_id += 1;
-            let (id, wanted) = (calls.last_id, Wanted { run: run.clone(), answer: Some(answer) });
+            let is_first = !calls.warm.contains(tool) && calls.warm.insert(tool.clone());
+            let (id, wanted) = (calls.last_id, Wanted { run: run.clone(), is_first, answer: Some(answer) });
             (!calls.has_ended).then(|| {
                 calls.wanted.insert(id, wanted);
-                (id, child.send(|line| wire::write_call(line, id, name, run.context(), arguments)))
+                (id, child.send(|line| wire::write_call(line, id, quoted, run.context(), arguments)))
             })
         };
         let Some((id, position)) = sent else { return Err(child.failure_at(u64::MAX).await) };
@@ -113,15 +137,15 @@ impl Host {
             Err(_) => Err(child.failure_at(position).await),
         }
     }
-
-    pub fn has_ended(&self) -> bool {
-        self.shared.calls.lock().has_ended
-    }
 }
 
 impl Resident for Host {
     fn takes_calls(&self) -> bool {
-        self.shared.child.is_running() && !self.shared.calls.lock().is_retired
+        self.shared.child.is_running() && self.shared.calls.lock().retirement.is_none()
+    }
+
+    fn child(&self) -> Option<&Child> {
+        Some(&self.shared.child)
     }
 }
 
@@ -152,6 +176,7 @@ impl Drop for CancelOnDrop<'_> {
 impl Shared {
     async fn listen(&self, mut lines: Lines<ChildStdout>) {
         while let Some(line) = self.child.receive(&mut lines).await {
+            self.has_spoken.store(true, Relaxed);
             let (Line::Whole(text) | Line::TooLong(text)) = &line;
             let Some(said) = Said::parse(text) else { continue };
             let value = if matches!(line, Line::Whole(_)) { Ok(said.value) } else { Err(Failure::too_large()) };
@@ -159,7 +184,12 @@ impl Shared {
                 b"done" => self.finish(said.id, value.and_then(json)),
                 b"failed" => self.finish(said.id, value.and_then(|value| Err(read::<Failed>(value)?.into()))),
                 b"heard" => self.calls.lock().cancelled.get_mut(&said.id).map_or((), |call| call.was_heard = true),
-                kind => self.pass_on(said.id, kind, value).await,
+                b"retire" => self.replace("it had an error that belongs to no call".into()),
+                kind => {
+                    self.is_held_back.store(true, Relaxed);
+                    self.pass_on(said.id, kind, value).await;
+                    self.is_held_back.store(false, Relaxed);
+                }
             }
         }
     }
@@ -168,6 +198,9 @@ impl Shared {
         let mut calls = self.calls.lock();
         calls.cancelled.remove(&id);
         let Some(call) = calls.wanted.remove(&id) else { return };
+        if call.is_first {
+            calls.settled_bytes = self.child.memory().unwrap_or(0);
+        }
         drop(calls);
         if let Some(wait) = outcome.as_ref().err().and_then(|failure| failure.retry_after) {
             call.run.pause_upstream(wait);
@@ -198,10 +231,9 @@ impl Shared {
     }
 
     /// Never returns.
-    async fn enforce_cancellations(&self, retirements: &Semaphore) {
-        let mut retirement = None;
+    async fn enforce_cancellations(&self) {
         loop {
-            if retirement.is_none() && self.calls.lock().cancelled.is_empty() {
+            if self.calls.lock().cancelled.is_empty() {
                 self.cancelled.notified().await;
             }
             sleep(CHECK_EVERY).await;
@@ -212,20 +244,70 @@ impl Shared {
                 |call: &Cancelled| if calls.wanted.keys().any(|id| *id <= call.last_id) { HUNG } else { GRACE };
             if unheard.is_some_and(|call| call.at.elapsed() > patience(call)) {
                 self.child.kill("it hung");
-            } else if (is_overdue || calls.is_retired) && calls.wanted.is_empty() {
+            } else if is_overdue && calls.wanted.is_empty() {
                 self.child.kill("a cancelled call did not stop");
-            } else if is_overdue && !calls.is_retired {
-                retirement = retirements.try_acquire().ok();
-                calls.is_retired = retirement.is_some();
+            } else if is_overdue {
+                self.retire(&mut calls);
             }
+        }
+    }
+
+    /// Replaces a host that has grown too much, or whose silence holds up several tenants. Never returns.
+    async fn watch(&self, most_growth: u64) {
+        let (mut silent_looks, mut asked_at) = (0, 0);
+        loop {
+            sleep(WATCH_EVERY).await;
+            let bytes = self.child.memory().unwrap_or(0);
+            let (is_busy, has_several_tenants, has_grown) = {
+                let calls = self.calls.lock();
+                let mut tenants = calls.wanted.values().map(|call| &call.run.context().tenant);
+                let first = tenants.next();
+                let has_grown = bytes.saturating_sub(calls.settled_bytes) > most_growth
+                    && !calls.wanted.values().any(|call| call.is_first);
+                (first.is_some(), tenants.any(|other| Some(other) != first), has_grown)
+            };
+            let is_silent = !self.has_spoken.swap(false, Relaxed) && !self.is_held_back.load(Relaxed);
+            silent_looks = if is_silent && is_busy { silent_looks + 1 } else { 0 };
+            if silent_looks == 1 {
+                asked_at = self.child.send(|line| wire::write_cancel(line, 0));
+            } else if silent_looks >= STALLED_LOOKS && has_several_tenants {
+                self.child.running.blame(asked_at);
+                self.replace("it has stopped responding".into());
+            }
+            if has_grown {
+                self.replace(format!("it has grown to {} MiB, which is more than `host_growth` allows", bytes >> 20));
+            }
+            let mut calls = self.calls.lock();
+            if calls.is_faulty || calls.retirement.is_some() {
+                self.retire(&mut calls);
+            }
+        }
+    }
+
+    fn replace(&self, reason: String) {
+        let mut calls = self.calls.lock();
+        if !mem::replace(&mut calls.is_faulty, true) {
+            tracing::warn!(from = self.child.log.name, "new calls go to a new host, since {reason}");
+        }
+        self.retire(&mut calls);
+    }
+
+    /// Takes no more calls, unless too many hosts are retired already, and ends after the last one.
+    fn retire(&self, calls: &mut Calls) {
+        if calls.wanted.is_empty() && calls.cancelled.is_empty() {
+            self.child.close();
+        } else if calls.retirement.is_none() {
+            calls.retirement = self.retirements.clone().try_acquire_owned().ok();
         }
     }
 }
 
 fn json(value: &[u8]) -> Result<Json, Failure> {
-    Json::from_slice(value).map_err(|error| Failure::failed(format!("the tool's output is not valid: {error}")))
+    Json::from_slice(&well_formed(value))
+        .map_err(|error| Failure::failed(format!("the tool's output is not valid: {error}")))
 }
 
 fn read<T: DeserializeOwned>(value: &[u8]) -> Result<T, Failure> {
-    serde_json::from_slice(value).map_err(|error| Failure::failed(format!("the tool's output is not valid: {error}")))
+    serde_json::from_slice(&well_formed(value))
+        .map_err(|error| Failure::failed(format!("the tool's output is not valid: {error}")))
 }

@@ -27,14 +27,15 @@ macro_rules! program {
 /// The first file of a program is the one to run.
 const NODE: &[(&str, &str)] = program!("node":
     "main.mjs", "adapters.mjs", "call.mjs", "composio.mjs", "composio-proxy.mjs", "demo.mjs", "discover.mjs",
-    "factories.mjs", "failure.mjs", "hooks.mjs", "json.mjs", "loader.mjs", "marks.mjs", "paths.mjs", "schema.mjs",
-    "styles.mjs", "typescript.mjs", "wire.mjs", "zod3.mjs"
+    "factories.mjs", "failure.mjs", "gates.mjs", "hooks.mjs", "json.mjs", "loader.mjs", "marks.mjs", "paths.mjs",
+    "results.mjs", "schema.mjs", "styles.mjs", "typescript.mjs", "uncaught.mjs", "wire.mjs", "zod3.mjs"
 );
 const PYTHON: &[(&str, &str)] = program!("python":
     "main.py", "toolfleet_host/__init__.py", "toolfleet_host/call.py", "toolfleet_host/demo.py",
-    "toolfleet_host/discover.py", "toolfleet_host/functions.py", "toolfleet_host/glchat.py",
-    "toolfleet_host/hints.py", "toolfleet_host/host.py", "toolfleet_host/loader.py", "toolfleet_host/styles.py",
-    "toolfleet_host/threads.py", "toolfleet_host/tool.py", "toolfleet_host/wire.py"
+    "toolfleet_host/discover.py", "toolfleet_host/functions.py", "toolfleet_host/gates.py", "toolfleet_host/glchat.py",
+    "toolfleet_host/hints.py", "toolfleet_host/host.py", "toolfleet_host/loader.py", "toolfleet_host/results.py",
+    "toolfleet_host/styles.py", "toolfleet_host/threads.py", "toolfleet_host/tool.py", "toolfleet_host/uncaught.py",
+    "toolfleet_host/values.py", "toolfleet_host/wire.py"
 );
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,10 +63,12 @@ pub struct Launcher {
     env: BTreeMap<String, String>,
     secrets: Vec<Secret>,
     pub retirements: Arc<Semaphore>,
+    /// How many bytes a host may grow by before it is replaced.
+    pub most_growth: u64,
 }
 
 impl Launcher {
-    pub fn find(toolkit: &Toolkit, language: Language, script: &Path) -> Result<Self, String> {
+    pub fn find(toolkit: &Toolkit, language: Language, script: &Path, most_growth: u64) -> Result<Self, String> {
         let interpreter = match language {
             Language::Node => toolkit.program("node").map_err(|why| format!("{why}: install Node.js 20.19 or later")),
             Language::Python => match nearest_venv(toolkit, script) {
@@ -81,6 +84,7 @@ impl Launcher {
             env: toolkit.env.process().clone(),
             secrets: toolkit.env.secrets(),
             retirements: Arc::new(Semaphore::new(MOST_RETIRED)),
+            most_growth,
         })
     }
 

@@ -12,13 +12,14 @@ mod tests;
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
+use bytesize::ByteSize;
 use serde_json::Value;
-use toolfleet_protocol::{ConnectionNeed, Failure, FailureKind, Json, Slug};
+use toolfleet_protocol::{Approval, ConnectionNeed, Failure, FailureKind, Json, Slug};
 use toolfleet_worker::Run;
 
 use crate::{
     manifest::{Import, interpret},
-    resident::Keeper,
+    resident::{Pool, ToolName},
     slug, template,
     toolkit::{Broken, Draft, Found, Runner, Toolkit},
 };
@@ -26,7 +27,16 @@ use host::Host;
 use language::{Language, Launcher};
 use wire::{Described, Load, Module};
 
+const MOST_GROWTH: ByteSize = ByteSize::mib(512);
+/// How many hosts a call is sent to, if each ends before it has read the call.
+const MOST_SENDS: usize = 3;
+
 pub async fn load(toolkit: &Toolkit) -> Found {
+    let size = |text: &String| text.parse().map_err(|_| format!("`{text}` is not a size such as \"2GiB\""));
+    let growth = match toolkit.manifest.head.host_growth.as_ref().map(|setting| interpret(setting, size)).transpose() {
+        Ok(growth) => growth.unwrap_or(MOST_GROWTH),
+        Err(mistake) => return vec![Err(toolkit.mistake(mistake).into())],
+    };
     let mut found = Found::new();
     let mut modules = BTreeMap::<Language, Vec<Module>>::new();
     let scripts = toolkit.scripts().into_iter().map(|path| Ok(Module { path, ..Module::default() }));
@@ -38,7 +48,7 @@ pub async fn load(toolkit: &Toolkit) -> Found {
             Err(mistake) => found.push(Err(toolkit.mistake(mistake).into())),
         }
     }
-    let loads = modules.into_iter().map(|(language, modules)| load_language(toolkit, language, modules));
+    let loads = modules.into_iter().map(|(language, modules)| load_language(toolkit, language, modules, growth));
     found.extend(futures::future::join_all(loads).await.into_iter().flatten());
     found
 }
@@ -65,11 +75,11 @@ fn fill(value: &mut Value, toolkit: &Toolkit) -> Result<(), String> {
     }
 }
 
-async fn load_language(toolkit: &Toolkit, language: Language, modules: Vec<Module>) -> Found {
+async fn load_language(toolkit: &Toolkit, language: Language, modules: Vec<Module>, growth: ByteSize) -> Found {
     modules.iter().for_each(|module| toolkit.sources.add(&module.path));
     let mut load = Load { modules, snapshot: BTreeMap::new() };
     let first = load.modules[0].path.clone();
-    let started = match Launcher::find(toolkit, language, &first) {
+    let started = match Launcher::find(toolkit, language, &first, growth.as_u64()) {
         Ok(launcher) => Host::start(&launcher, &load).await.map(|started| (launcher, started)),
         Err(message) => Err(message),
     };
@@ -83,7 +93,7 @@ async fn load_language(toolkit: &Toolkit, language: Language, modules: Vec<Modul
     }
     load.snapshot = loaded.snapshot;
     let implementation = toolkit.digest(&load.identity(&toolkit.dir), None::<&str>);
-    let hosted = Arc::new(Hosted { keeper: Keeper::new(Some(host)), recipe: Arc::new((launcher, load)) });
+    let hosted = Arc::new(Hosted { pool: Pool::new(Some(host)), recipe: Arc::new((launcher, load)) });
 
     let names: Vec<_> = loaded.tools.iter().map(|tool| (&tool.name, &tool.name)).collect();
     let slugs = slug::derive_all("", &names);
@@ -105,24 +115,28 @@ fn draft(toolkit: &Toolkit, tool: Described, slug: Slug, hosted: &Arc<Hosted>) -
     let description = tool.description.as_deref().map(str::trim).filter(|text| !text.is_empty());
     let mut definition = toolkit.definition(slug, description.unwrap_or(&tool.name));
     definition.input_schema = tool.input_schema;
+    if tool.needs_approval {
+        definition.approval = Approval::Always;
+    }
     if let Some(service) = tool.connection {
         // The name decides whose token it gets, and one file may hold tools for several services.
         definition.toolkit = service;
         definition.connection = Some(ConnectionNeed::default());
     }
-    let runner = Arc::new(Script { hosted: hosted.clone(), name: Json::of(&tool.name) });
+    let runner = Arc::new(Script { hosted: hosted.clone(), quoted_name: Json::of(&tool.name), name: tool.name.into() });
     Draft { definition, runner, place: (tool.file, tool.line), effect_declared: false }
 }
 
 /// One version of a toolkit's scripts.
 struct Hosted {
-    keeper: Keeper<Host>,
+    pool: Pool<Host>,
     recipe: Arc<(Launcher, Load)>,
 }
 
 struct Script {
     hosted: Arc<Hosted>,
-    name: Json,
+    name: ToolName,
+    quoted_name: Json,
 }
 
 impl Hosted {
@@ -138,14 +152,14 @@ impl Hosted {
 #[async_trait]
 impl Runner for Script {
     async fn run(&self, arguments: Json, run: Run) -> Result<Json, Failure> {
-        let mut is_second_host = false;
+        let mut sends = 1;
         loop {
-            let host = self.hosted.keeper.get(|| self.hosted.restart()).await?;
-            match host.call(&self.name, &arguments, &run).await {
+            let host = self.hosted.pool.lease(&self.name, run.context(), || self.hosted.restart()).await?;
+            let outcome = host.call(&self.name, &self.quoted_name, &arguments, &run).await;
+            host.finish();
+            match outcome {
                 // A host that died before it got the call costs the call no attempt.
-                Err(failure) if failure.kind == FailureKind::Unreachable && host.has_ended() && !is_second_host => {
-                    is_second_host = true;
-                }
+                Err(failure) if failure.kind == FailureKind::Unreachable && sends < MOST_SENDS => sends += 1,
                 outcome => return outcome,
             }
         }

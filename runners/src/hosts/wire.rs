@@ -5,6 +5,8 @@
 //! | `load 0` [`Load`] | `loaded 0` [`Loaded`] |
 //! | `call ID` name, context, arguments | `text`, `data`, `bytes` or `progress`, `ID` and the value; then `done ID` and the result, or `failed ID` [`Failed`] |
 //! | `cancel ID` | `heard ID` at once, and `done` or `failed` when the work has stopped |
+//! | `cancel 0`, to see whether it still responds | `heard 0` |
+//! | | `retire 0`, after an error that belongs to no call |
 //!
 //! MCP would not do: it has no chunks, and tells neither whether a failure had an effect nor whether a cancelled call
 //! has stopped. Here, too, arguments and results pass through the worker unparsed.
@@ -54,6 +56,7 @@ pub struct Described {
     pub input_schema: Value,
     /// The service whose connection it needs.
     pub connection: Option<String>,
+    pub needs_approval: bool,
     pub file: PathBuf,
     pub line: Option<usize>,
 }

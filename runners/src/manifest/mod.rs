@@ -52,6 +52,8 @@ pub struct Head {
     pub openapi: crate::openapi::Settings,
     /// Takes the word of its MCP servers for which tools only read, or are idempotent.
     pub trust_annotations: bool,
+    /// How much a Node or Python host may grow before it is replaced, such as "2GiB".
+    pub host_growth: Option<Spanned<String>>,
     /// Settings for every tool of the toolkit, under those of its own table.
     pub defaults: Table,
     rate: Option<Spanned<OneOrMore<Rate>>>,

@@ -33,7 +33,7 @@ pub struct Table {
     #[serde(default, with = "toolfleet_protocol::duration")]
     pub cache: Option<Duration>,
     cache_across_users: Option<Spanned<bool>>,
-    approval: Option<Spanned<Value>>,
+    pub approval: Option<Spanned<Value>>,
     connection: Option<Spanned<Value>>,
     /// `false` leaves the tool out.
     pub enabled: Option<bool>,

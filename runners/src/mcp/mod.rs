@@ -22,6 +22,7 @@ use toolfleet_protocol::{Effect, Failure, Json, Slug};
 use toolfleet_worker::Run;
 
 use crate::{
+    resident::ToolName,
     slug,
     toolkit::{Draft, Found, Runner, Toolkit},
 };
@@ -80,19 +81,21 @@ fn draft(toolkit: &Toolkit, server: &Arc<Server>, tool: &Tool, slug: Slug, line:
         _ => Some(Effect::Write),
     });
     definition.effect = effect.unwrap_or_default();
-    let runner = Arc::new(Imported { server: server.clone(), name: tool.name.to_string() });
+    let runner = Arc::new(Imported { server: server.clone(), name: (*tool.name).into() });
     Draft { definition, runner, place: (FILE.into(), line), effect_declared: effect.is_some() }
 }
 
 struct Imported {
     server: Arc<Server>,
-    name: String,
+    name: ToolName,
 }
 
 #[async_trait]
 impl Runner for Imported {
     async fn run(&self, arguments: Json, run: Run) -> Result<Json, Failure> {
-        let session = self.server.session_for(run.context()).await?;
-        result::interpret(&session.call(&self.name, arguments, run).await?)
+        let session = self.server.session_for(&self.name, run.context()).await?;
+        let answer = session.call(&self.name, arguments, run).await;
+        session.finish();
+        result::interpret(&answer?)
     }
 }

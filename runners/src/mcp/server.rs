@@ -21,7 +21,7 @@ use super::{
     session::Session,
 };
 use crate::{
-    resident::Keeper,
+    resident::{Keeper, Lease, Pool, ToolName},
     toolkit::{Reload, Toolkit},
 };
 
@@ -41,7 +41,7 @@ type Listing = Result<Arc<[Tool]>, String>;
 
 pub struct Server {
     pub config: Arc<Config>,
-    shared_session: Keeper<Session>,
+    sessions: Pool<Session>,
     /// Over HTTP, calls with a user's connection have a session for each token.
     own_sessions: Mutex<IndexMap<Secret, Arc<Keeper<Session>>>>,
     list_changed: Arc<Notify>,
@@ -70,7 +70,7 @@ impl Server {
             None => {
                 let server = Arc::new(Self {
                     config: config.into(),
-                    shared_session: Keeper::new(None),
+                    sessions: Pool::stateful(),
                     own_sessions: Mutex::default(),
                     list_changed: Arc::default(),
                     listing: watch::Sender::new(None),
@@ -97,9 +97,9 @@ impl Server {
         self.listing.borrow().clone().unwrap_or_else(starting)
     }
 
-    pub async fn session_for(&self, context: &Context) -> Result<Arc<Session>, Failure> {
+    pub async fn session_for(&self, tool: &ToolName, context: &Context) -> Result<Lease<Session>, Failure> {
         let Some(connection) = context.connection.as_ref().filter(|_| self.is_remote()) else {
-            return self.shared_session(true).await;
+            return self.sessions.lease(tool, context, || self.open(true)).await;
         };
         let keeper = {
             let mut sessions = self.own_sessions.lock();
@@ -109,21 +109,19 @@ impl Server {
             }
             sessions.entry(connection.token.clone()).or_insert_with(|| Arc::new(Keeper::new(None))).clone()
         };
-        keeper.get(|| Session::open(self.config.clone(), Some(connection.token.clone()), Arc::default())).await
+        let open = || Session::open(self.config.clone(), Some(connection.token.clone()), Arc::default());
+        keeper.get(open).await.map(Lease::from)
     }
 
-    async fn shared_session(&self, list_again_if_new: bool) -> Result<Arc<Session>, Failure> {
-        let open = || {
-            let (config, list_changed) = (self.config.clone(), self.list_changed.clone());
-            async move {
-                let session = Session::open(config, None, list_changed.clone()).await?;
-                if list_again_if_new {
-                    list_changed.notify_one();
-                }
-                Ok(session)
+    fn open(&self, list_again_if_new: bool) -> impl Future<Output = Result<Session, Failure>> + use<> {
+        let (config, list_changed) = (self.config.clone(), self.list_changed.clone());
+        async move {
+            let session = Session::open(config, None, list_changed.clone()).await?;
+            if list_again_if_new {
+                list_changed.notify_one();
             }
-        };
-        self.shared_session.get(open).await
+            Ok(session)
+        }
     }
 
     fn is_remote(&self) -> bool {
@@ -132,7 +130,7 @@ impl Server {
 
     /// Tells whether it worked.
     async fn list(&self) -> bool {
-        let listing = match self.shared_session(false).await {
+        let listing = match self.sessions.shared.get(|| self.open(false)).await {
             Ok(session) => session.list().await.map(Arc::from),
             Err(failure) => Err(failure.message),
         };

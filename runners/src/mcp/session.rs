@@ -202,8 +202,10 @@ impl Session {
         };
         // Later calls wait behind the probe, and have not been started if it is not answered.
         let earlier: Vec<_> = self.calls.running().iter().map(Arc::downgrade).collect();
+        let probed_at = child.position();
         let give_up = async {
             sleep(PROBE_TIMEOUT).await;
+            child.running.blame(probed_at);
             self.is_retired.store(true, Ordering::Relaxed);
             while earlier.iter().any(|call| call.strong_count() > 0) {
                 sleep(CHECK_EVERY).await;
@@ -226,6 +228,10 @@ impl Resident for Session {
         !self.is_retired.load(Ordering::Relaxed)
             && !self.service.is_transport_closed()
             && self.child.as_ref().is_none_or(|child| child.is_running())
+    }
+
+    fn child(&self) -> Option<&Child> {
+        self.child.as_deref()
     }
 }
 

@@ -1,18 +1,18 @@
 //! A long-lived process that takes and gives lines.
 
-use std::{io, mem, sync::Arc, time::Duration};
+use std::{fs, io, mem, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWriteExt},
     process::{ChildStdin, ChildStdout, Command},
     sync::{Notify, SetOnce},
-    time::{sleep, timeout},
+    time::{interval, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 use toolfleet_protocol::{Failure, FailureKind};
 
-use super::{Line, Lines, Log, MESSAGE_BYTES};
+use super::{Line, Lines, Log, MESSAGE_BYTES, running::Running};
 use crate::process::Process;
 
 /// How long a process has to exit once its input is closed.
@@ -20,9 +20,12 @@ const FAREWELL: Duration = Duration::from_secs(1);
 /// How long a silent pipe is awaited after the exit. Only a daemon that left the process group can hold it open.
 const LINGER: Duration = Duration::from_millis(250);
 const LOG_LINE_BYTES: usize = 1 << 20;
+const REPORT_DROPPED_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Child {
     pub log: Log,
+    pub running: Running,
+    pid: Option<u32>,
     outbox: Mutex<Outbox>,
     filled: Notify,
     closed: CancellationToken,
@@ -49,8 +52,8 @@ impl Child {
         let mut process = Process::spawn(command)?;
         let pipes = (process.stdin.take(), process.stdout.take(), process.stderr.take());
         let (Some(stdin), Some(stdout), Some(stderr)) = pipes else { unreachable!("all three are piped") };
-        let (outbox, filled, closed, kill_reason, ending) = Default::default();
-        let child = Arc::new(Self { log, outbox, filled, closed, kill_reason, ending });
+        let (running, outbox, filled, closed, kill_reason, ending) = Default::default();
+        let child = Arc::new(Self { log, running, pid: process.id(), outbox, filled, closed, kill_reason, ending });
         tokio::spawn(child.clone().attend(process, stdin, Lines::new(stderr, LOG_LINE_BYTES)));
         Ok((child, Lines::new(stdout, MESSAGE_BYTES)))
     }
@@ -68,6 +71,18 @@ impl Child {
         position
     }
 
+    /// The position that the next line will have.
+    pub fn position(&self) -> u64 {
+        self.outbox.lock().queued
+    }
+
+    /// How many bytes of memory the process occupies. Only Linux tells.
+    pub fn memory(&self) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid?)).ok()?;
+        let kib: u64 = status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse().ok()?;
+        Some(kib << 10)
+    }
+
     /// The next line of stdout. `None` only once the process is gone.
     pub async fn receive(&self, lines: &mut Lines<ChildStdout>) -> Option<Line> {
         let line = tokio::select! {
@@ -75,7 +90,9 @@ impl Child {
             line = lines.next() => line,
             () = async { self.ending.wait().await; sleep(LINGER).await } => None,
         };
-        if line.is_none() && timeout(LINGER, self.ending.wait()).await.is_err() {
+        if line.is_some() {
+            self.running.has_responded();
+        } else if timeout(LINGER, self.ending.wait()).await.is_err() {
             self.close();
             self.ending.wait().await;
         }
@@ -119,8 +136,18 @@ impl Child {
     ) {
         let this = self.clone();
         let mut logging = tokio::spawn(async move {
-            while let Some(line) = stderr.next().await {
-                this.log.print(&line);
+            let mut report = interval(REPORT_DROPPED_EVERY);
+            loop {
+                tokio::select! {
+                    biased;
+                    _ = report.tick() => this.log.report_dropped(),
+                    line = stderr.next() => match line {
+                        Some(line) => this.log.print(&line),
+                        None => return,
+                    },
+                }
+                // One read may hold thousands of lines.
+                tokio::task::coop::consume_budget().await;
             }
         });
         let mut written = 0;
@@ -139,9 +166,11 @@ impl Child {
         process.kill();
         let status = process.wait().await;
         let unread = stdin.and_then(|stdin| rustix::io::ioctl_fionread(&stdin).ok()).unwrap_or(0);
+        self.running.blame(written - unread);
         if timeout(LINGER, &mut logging).await.is_err() {
             logging.abort();
         }
+        self.log.report_dropped();
         let how = self.kill_reason.get().cloned().unwrap_or_else(|| match status {
             Ok(status) => {
                 status.code().map_or(format!("was ended by {status}"), |code| format!("exited with code {code}"))

@@ -13,6 +13,8 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 use toolfleet_protocol::Failure;
 
+use super::Child;
+
 /// A resident is dropped after a whole period without a call.
 const IDLE: Duration = Duration::from_secs(300);
 /// How long one that was started only to list its tools waits for a first call.
@@ -22,9 +24,27 @@ const FIRST_CALL: Duration = Duration::from_secs(10);
 pub trait Resident: Send + Sync + 'static {
     /// False once new calls need another.
     fn takes_calls(&self) -> bool;
+
+    /// Its process, if it has one.
+    fn child(&self) -> Option<&Child> {
+        None
+    }
 }
 
+/// Clones keep the same resident, and are equal.
 pub struct Keeper<R>(Arc<Mutex<Slot<R>>>);
+
+impl<R> Clone for Keeper<R> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<R> PartialEq for Keeper<R> {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
 
 type Starting<R> = Shared<BoxFuture<'static, Result<Arc<R>, Failure>>>;
 

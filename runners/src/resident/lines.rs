@@ -7,7 +7,7 @@ const READ_BYTES: usize = 64 << 10;
 /// How much is kept of a line that is too long.
 const HEAD_BYTES: usize = 256;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Line {
     Whole(Bytes),
     /// The start of a line that passed the limit. The rest is skipped.

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use toml::Spanned;
-use toolfleet_protocol::{Effect, OAuthClient, Problem, Slug, arguments::Schema};
+use toolfleet_protocol::{Approval, Effect, OAuthClient, Problem, Slug, arguments::Schema};
 use toolfleet_worker::Secret;
 
 use super::{Broken, Draft, Environment, Found, Only, Ready, Reload, Sources, Toolkit};
@@ -146,12 +146,17 @@ impl Toolkit {
         let slug = draft.definition.slug.clone();
         let broken = |problem| Broken { slug: Some(slug.clone()), problem };
         let own = self.table(&slug);
+        let asks_for_approval = draft.definition.approval == Approval::Always;
         for table in [Ok(&self.manifest.head.defaults)].into_iter().chain(own.map(|(_, table)| table.as_ref())) {
             let applied = table.map_err(Mistake::clone).and_then(|table| table.apply(&mut draft.definition));
             applied.map_err(|mistake| broken(self.mistake(mistake)))?;
             draft.effect_declared |= table.is_ok_and(|table| table.effect.is_some());
         }
         let definition = &mut draft.definition;
+        // Only the tool's own table can lift a gate that its code states.
+        if asks_for_approval && !own.is_some_and(|(_, table)| table.as_ref().is_ok_and(|it| it.approval.is_some())) {
+            definition.approval = Approval::Always;
+        }
         let has_own_cache = own.is_some_and(|(_, table)| table.as_ref().is_ok_and(|table| table.cache.is_some()));
         if definition.effect != Effect::Read && !has_own_cache {
             definition.cache = None;

@@ -5,7 +5,8 @@ import json
 from contextvars import ContextVar
 from typing import Any, Literal
 
-from .wire import Wire, dumps
+from .values import dumps
+from .wire import Wire
 
 Kind = Literal["rejected", "failed", "transient", "throttled", "not_connected"]
 DEEPEST_CAUSE = 8
@@ -60,7 +61,7 @@ class Call:
     def emit(self, chunk: object) -> None:
         """Sends text, bytes or any JSON value to the caller."""
         if isinstance(chunk, str):
-            self._send("text", chunk.encode(errors="replace").decode())
+            self._send("text", chunk)
         elif isinstance(chunk, bytes | bytearray):
             self._send("bytes", base64.b64encode(chunk).decode())
         else:

@@ -10,10 +10,11 @@ from typing import Any
 from . import demo
 from .demo import LoadError
 from .functions import function_tool
+from .gates import Gates
 from .loader import Loader, is_own_file
 from .styles import framework_tool, is_tool_class, is_tool_object
 from .tool import Tool
-from .wire import dumps
+from .values import dumps
 
 Module = dict[str, Any]
 """An import as the worker sends it: `path`, `export`, `construct` and `slug`."""
@@ -35,13 +36,17 @@ def discover(modules: list[Module], loader: Loader) -> tuple[list[tuple[Tool, st
 
     found: dict[str, tuple[Tool, str]] = {}
     seen: set[int] = set()
+    gates = Gates(loader.snapshot, {name for _, name, _ in candidates})
     for module, name, value in candidates:
         is_built = is_tool_class(value) and any(isinstance(other, value) for _, _, other in candidates)
         if not (module["export"] or module["slug"]) and (is_built or id(value) in seen):
             continue
         seen.add(id(value))
         try:
-            tools = _tools(name, value, module["construct"])
+            tools = []
+            for item, tool in _tools(name, value, module["construct"]):
+                is_enabled, needs_approval = gates.of(item, _names(name, item, tool), module["path"])
+                tools += [replace(tool, needs_approval=needs_approval)] if is_enabled else []
             if module["slug"] and len(tools) + sum(other is module for other, _, _ in candidates) > 2:
                 raise LoadError("`slug` needs one tool: choose it with `export`")
             for tool in (replace(tool, name=module["slug"] or tool.name) for tool in tools):
@@ -54,7 +59,7 @@ def discover(modules: list[Module], loader: Loader) -> tuple[list[tuple[Tool, st
             problem = loader.problem(module["path"], error)
             problems.append({**problem, "message": f"`{name}`: {problem['message']}"})
     demo.loading.clear()
-    if not found and not problems:
+    if not seen and not problems:
         message = "it has no tool: give a function type hints, or start the file's name with `_` if it is a helper"
         problems.append({"file": modules[0]["path"], "message": message})
     return list(found.values()), problems
@@ -98,7 +103,8 @@ def _is_own_tool_class(value: Any, module: ModuleType) -> bool:
     return is_plugin or value.__module__ == module.__name__ and not is_base
 
 
-def _tools(name: str, value: Any, construct: Any) -> list[Tool]:
+def _tools(name: str, value: Any, construct: Any) -> list[tuple[Any, Tool]]:
+    """Gives each tool after the object that it was made of."""
     if construct is not None:
         value = _construct(value, construct)
     elif is_tool_class(value):
@@ -111,8 +117,13 @@ def _tools(name: str, value: Any, construct: Any) -> list[Tool]:
     for item in value if isinstance(value, list | tuple) else [value]:
         if not is_tool_object(item) and not callable(item):
             raise LoadError("it is not a tool")
-        tools.append(framework_tool(item) if is_tool_object(item) else function_tool(item, name))
+        tools.append((item, framework_tool(item) if is_tool_object(item) else function_tool(item, name)))
     return tools
+
+
+def _names(variable: str, item: Any, tool: Tool) -> set[str]:
+    """All that the source may call a tool."""
+    return {variable, tool.name, getattr(getattr(item, "func", item), "__name__", variable)}
 
 
 def _construct(maker: Any, construct: Any) -> Any:

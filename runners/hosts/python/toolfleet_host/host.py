@@ -8,14 +8,23 @@ import sys
 import traceback
 from functools import partial
 from types import GeneratorType
-from typing import Any
+from typing import Any, NamedTuple
 
 from .call import Call, Failure, running
 from .discover import discover
 from .loader import Loader, is_own_file
+from .results import failure_in
 from .threads import Job, Threads
 from .tool import Tool
-from .wire import INPUT, Wire, dumps
+from .uncaught import contain_errors, run_once
+from .values import dumps
+from .wire import INPUT, Wire
+
+
+class Running(NamedTuple):
+    name: str
+    call: Call
+    work: Job | asyncio.Task[Any]
 
 
 class Host:
@@ -23,18 +32,23 @@ class Host:
         self._wire = wire
         self._tools = {dumps(tool.name): tool for tool in tools}
         self._threads = Threads()
-        self._calls: dict[str, tuple[Call, Job | asyncio.Task[Any]]] = {}
+        self._calls: dict[str, Running] = {}
+        self._is_closed = False
         self._loop = asyncio.new_event_loop()
 
     def serve(self) -> None:
         asyncio.set_event_loop(self._loop)
         self._loop.add_reader(INPUT, self._receive)
-        self._loop.run_forever()
+        contain_errors(self._loop, self._fail)
+        # A tool may stop the loop too.
+        while not self._is_closed:
+            run_once(self._loop, self._fail)
 
     def _receive(self) -> None:
         try:
             lines = self._wire.receive()
         except EOFError:
+            self._is_closed = True
             return self._loop.stop()
         for kind, call_id, *rest in lines:
             if kind == "call":
@@ -42,35 +56,56 @@ class Host:
                 continue
             self._wire.send("heard", call_id, "null")
             if entry := self._calls.get(call_id):
-                entry[0].cancelled = True
-                entry[1].cancel()
+                _cancel(entry)
 
     def _start(self, call_id: str, name: str, context: str, arguments: str) -> None:
         call, tool = Call(self._wire, call_id, context), self._tools.get(name)
-        finish = partial(self._finish, call_id, name)
+        finish = partial(self._finish, call_id)
         if tool is None:
-            finish(None, Failure("rejected", "the tool did not load when its host was started again"))
+            self._send(
+                call_id, name, None, Failure("rejected", "the tool did not load when its host was started again")
+            )
         elif tool.is_async:
             task = self._loop.create_task(_run_async(tool, arguments, call))
             task.add_done_callback(
                 lambda task: finish(None, asyncio.CancelledError()) if task.cancelled() else finish(*task.result())
             )
-            self._calls[call_id] = (call, task)
+            self._calls[call_id] = Running(name, call, task)
         else:
             # A context of its own, so that nothing a tool sets there reaches the thread's next call.
             job = Job(partial(contextvars.copy_context().run, _run, tool, arguments, call), finish)
-            self._calls[call_id] = (call, job)
+            self._calls[call_id] = Running(name, call, job)
             self._threads.submit(job)
 
-    def _finish(self, call_id: str, name: str, result: object, error: BaseException | None) -> None:
-        self._calls.pop(call_id, None)
+    def _finish(self, call_id: str, result: object, error: BaseException | None) -> None:
+        if entry := self._calls.pop(call_id, None):
+            self._send(call_id, entry.name, result, error)
+
+    def _fail(self, call: Call, error: BaseException) -> None:
+        """Ends a call for an error that no code awaits, and stops the rest of its work. Any thread may call this."""
+        # A cancelled call ends only when its work has stopped.
+        if call.cancelled:
+            return
+        if entry := self._calls.pop(call._id, None):
+            self._send(call._id, entry.name, None, error)
+            self._loop.call_soon_threadsafe(_cancel, entry)
+        else:
+            _log_place("a finished call", error)
+
+    def _send(self, call_id: str, name: str, result: object, error: BaseException | None) -> None:
         try:
+            error = failure_in(result) if error is None else error
             if error is None:
                 return self._wire.send("done", call_id, dumps(result))
             _log_place(name, error)
             self._wire.send("failed", call_id, _describe(Failure.of(error)))
         except Exception as unwritable:
             self._wire.send("failed", call_id, _describe(Failure("failed", f"the result is not JSON: {unwritable}")))
+
+
+def _cancel(entry: Running) -> None:
+    entry.call.cancelled = True
+    entry.work.cancel()
 
 
 def _run(tool: Tool, arguments: str, call: Call) -> object:
@@ -113,7 +148,7 @@ async def _run_async(tool: Tool, arguments: str, call: Call) -> tuple[object, Ba
 
 
 def _describe(failure: Failure) -> str:
-    message = str(failure).encode(errors="replace").decode()
+    message = str(failure)
     return dumps({"kind": failure.kind, "message": message, "data": failure.data, "retry_after": failure.retry_after})
 
 
@@ -137,6 +172,7 @@ def main() -> None:
             "name": tool.name,
             "description": tool.description,
             "input_schema": tool.schema,
+            "needs_approval": tool.needs_approval,
             "file": file,
             "line": tool.line,
         }

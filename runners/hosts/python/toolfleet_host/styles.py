@@ -6,9 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from .call import current_call
+from .call import Failure, current_call
 from .functions import function_tool, is_async, model_parser
-from .tool import Arguments, Tool
+from .results import failure_in, text_of
+from .tool import Arguments, Tool, faults
 
 
 def is_tool_class(value: Any) -> bool:
@@ -22,6 +23,7 @@ def is_tool_object(value: Any) -> bool:
 def framework_tool(tool: Any) -> Tool:
     if not hasattr(tool, "ainvoke"):
         return _called_directly(tool)
+    tool = _failing_on_handled_errors(tool)
     schema = tool.tool_call_schema
     if not isinstance(schema, dict):
         schema = schema.model_json_schema() if hasattr(schema, "model_json_schema") else schema.schema()
@@ -44,7 +46,9 @@ def framework_tool(tool: Any) -> Tool:
 
     def unwrap(result: Any) -> Any:
         has_artifact = tool.response_format == "content_and_artifact" and hasattr(result, "artifact")
-        return {"content": result.content, "artifact": result.artifact} if has_artifact else result
+        if not has_artifact or failure_in(result):
+            return result
+        return {"content": result.content, "artifact": result.artifact}
 
     async def run_async(arguments: Arguments) -> Any:
         return unwrap(await tool.ainvoke(*request(arguments)))
@@ -56,6 +60,21 @@ def framework_tool(tool: Any) -> Tool:
     body = getattr(tool, "func", None) or tool._run
     runner: Callable[[Arguments], Any] = run_async if asynchronous else run
     return Tool(tool.name, tool.description, schema, runner, asynchronous or is_async(body), json.loads)
+
+
+def _failing_on_handled_errors(tool: Any) -> Any:
+    """LangChain gives a handled error's text as the result. A copy raises it, so that other code's use is unchanged."""
+
+    def raising(handler: Any, default: Callable[[Exception], Any]) -> Callable[[Exception], str]:
+        def handle(error: Exception) -> str:
+            said = handler(error) if callable(handler) else default(error) if handler is True else handler
+            raise Failure("failed", text_of(said))
+
+        return handle
+
+    defaults: dict[str, Callable[[Exception], Any]] = {"handle_tool_error": str, "handle_validation_error": faults}
+    update = {name: raising(getattr(tool, name), it) for name, it in defaults.items() if getattr(tool, name, None)}
+    return (getattr(tool, "model_copy", None) or tool.copy)(update=update) if update else tool
 
 
 def _has_injected_arguments(tool: Any) -> bool:

@@ -21,16 +21,17 @@ class Tool:
     parse: Callable[[str], Arguments] = json.loads
     """Raises ValueError for arguments that do not fit."""
     line: int | None = None
+    needs_approval: bool = False
 
     def start(self, text: str) -> Any:
         try:
             arguments = self.parse(text)
         except (ValueError, ArithmeticError) as error:
-            raise Failure("rejected", f"the arguments are not valid: {_faults(error)}") from None
+            raise Failure("rejected", f"the arguments are not valid: {faults(error)}") from None
         return self.run(arguments)
 
 
-def _faults(error: Any) -> str:
+def faults(error: Any) -> str:
     if not hasattr(error, "errors"):
         return str(error)
     return "; ".join(f"/{'/'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())

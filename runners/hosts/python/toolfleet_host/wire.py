@@ -1,24 +1,13 @@
 """The lines to and from the worker, on descriptors 3 and 4. `runners/src/hosts/wire.rs` describes them."""
 
-import base64
-import dataclasses
-import datetime
-import enum
-import json
 import os
-import re
 import threading
 import time
-from collections.abc import Iterable, Mapping
-from decimal import Decimal
 from queue import SimpleQueue
-from typing import Any
 
 INPUT, OUTPUT = 3, 4
 READ_BYTES = 1 << 16
 UNSENT_LINES = 64
-MARK = os.urandom(16).hex()
-MARKED = re.compile(f'"{MARK}([^"]+)"')
 
 
 class Wire:
@@ -44,7 +33,7 @@ class Wire:
 
     def send(self, kind: str, call_id: str, value: str) -> None:
         """Queues a line, from any thread."""
-        # Half of a surrogate pair becomes JSON's own escape for it.
+        # Half of a surrogate pair becomes JSON's own escape for it, which the worker replaces.
         self._unsent.put(f"{kind}\t{call_id}\t{value}\n".encode(errors="backslashreplace"))
 
     def wait_for_room(self) -> None:
@@ -59,37 +48,3 @@ class Wire:
                 output.write(self._unsent.get())
                 if self._unsent.empty():
                     output.flush()
-
-
-def dumps(value: object) -> str:
-    text = _encode(value)
-    return MARKED.sub(r"\1", text) if MARK in text else text
-
-
-def _plain(value: Any) -> object:
-    """What JSON has for a value that it has no type for."""
-    if isinstance(value, Decimal) and value.is_finite():
-        return f"{MARK}{value}"
-    if hasattr(value, "model_dump"):
-        return value.model_dump(by_alias=True)
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, bytes | bytearray):
-        return {"media_type": "application/octet-stream", "base64": base64.b64encode(value).decode()}
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, enum.Enum):
-        return value.value
-    if isinstance(value, Mapping):
-        return dict(value)
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if isinstance(value, Iterable):
-        # Going through a pandas table would give only the names of its columns.
-        return value.to_dict() if hasattr(value, "columns") and hasattr(value, "to_dict") else list(value)
-    if any("__str__" in vars(base) for base in type(value).__mro__[:-1]):
-        return str(value)
-    raise TypeError(f"a {type(value).__name__} has no JSON form")
-
-
-_encode = json.JSONEncoder(default=_plain, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode

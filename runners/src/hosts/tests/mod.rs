@@ -69,7 +69,7 @@ async fn a_crash_loses_the_running_calls_and_no_later_one(sandbox: Sandbox) {
     let running: Vec<_> = (0..20).map(|_| tools.spawn("gated", json!({"name": "marks"}))).collect();
     until_marked(&sandbox, "marks", 20).await;
     let crash = tools.failure("crash", "{}").await;
-    assert!(crash.message.contains("host of `kit` exited with code 3"), "{crash:?}");
+    assert!(crash.message.contains("host of `kit` was ended by signal: 11"), "{crash:?}");
     for call in running {
         assert_eq!(call.await.unwrap().unwrap_err().kind, FailureKind::Lost);
     }

@@ -1,0 +1,38 @@
+// Turns what would end the process into the failure of the call that caused it.
+
+import { origin, runningCall } from "./call.mjs";
+import { send } from "./wire.mjs";
+
+const exit = process.exit.bind(process);
+
+/** A demo often ends in `process.exit`, or in an error once it has got no result. Neither is meant for the host. */
+const isAfterDemo = () => Object(origin.getStore()).skippedCall === true;
+
+/** @param {() => boolean} hasLoaded */
+export function containErrors(hasLoaded) {
+  process.exit = /** @type {typeof exit} */ (
+    (code) => {
+      const call = runningCall();
+      if (!call) return isAfterDemo() ? undefined : exit(code);
+      const error = new Error(`the tool called process.exit(${code ?? ""})`);
+      call.fail(error);
+      throw error;
+    }
+  );
+
+  process.on("uncaughtException", (error) => {
+    const call = runningCall();
+    if (call) return call.fail(error);
+    console.error(error);
+    if (isAfterDemo()) return;
+    // What all calls share, such as a connection made at the top level, may be broken now.
+    if (hasLoaded()) send("retire", "0", "null");
+    else exit(1);
+  });
+
+  process.on("unhandledRejection", (error) => {
+    const call = runningCall();
+    if (call) call.fail(error);
+    else console.error("unhandled rejection:", error);
+  });
+}

@@ -1,0 +1,112 @@
+"""What a tool's own code says about when it may run.
+
+Frameworks state this in the call that registers a function, and often leave the function as it was. So the source is
+read for such calls, besides the attributes of the tool itself.
+"""
+
+import ast
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from .demo import Function, LoadError
+
+# As OpenAI Agents, pydantic-ai, Agno, Google's ADK and Microsoft's Agent Framework name it.
+APPROVALS = {"needs_approval", "requires_approval", "requires_confirmation", "require_confirmation", "approval_mode"}
+# An agent's or toolkit's list of the tools that wait for a person.
+APPROVAL_LISTS = {"interrupt_on", "requires_confirmation_tools"}
+APPROVAL_WRAPPERS = {"approval_required", "ApprovalRequiredToolset"}
+SWITCHES = {"is_enabled", "enabled"}
+BY_AGENT, INSIDE = "give the tool only to the agents that may use it", "make the check inside the tool"
+BY_RATE = "set `rate` in toolkit.toml"
+# What only the tool's own framework could enforce, and what to do instead.
+UNSUPPORTED = {
+    **dict.fromkeys([*sorted(SWITCHES), "prepare", "auth"], BY_AGENT),
+    **dict.fromkeys(["tool_input_guardrails", "tool_output_guardrails", "args_validator"], INSIDE),
+    **dict.fromkeys(["pre_hook", "tool_hooks"], INSIDE),
+    **dict.fromkeys(["max_usage_count", "max_invocations"], BY_RATE),
+    **dict.fromkeys(["requires_user_input", "external_execution"], "set `approval = true` in toolkit.toml"),
+    "exclude_args": "take those arguments out of the function",
+}
+SETTINGS = APPROVALS | UNSUPPORTED.keys()
+# Except where a function is registered, these may be a tool's own fields, such as the credentials for its upstream.
+AMBIGUOUS = {"auth", "prepare"}
+COMPUTED = object()
+
+
+class Setting(NamedTuple):
+    name: str
+    value: Any
+    tools: set[str]
+    """The names in the statement. If none of them is a tool's, the setting is for every tool of its file."""
+    file: str
+
+
+class Gates:
+    def __init__(self, sources: dict[str, str], tools: set[str]) -> None:
+        self._settings: list[Setting] = []
+        for file, source in sources.items():
+            with suppress(SyntaxError, ValueError):
+                self._settings += _settings(ast.parse(source), file, tools)
+
+    def of(self, tool: Any, names: set[str], file: str) -> tuple[bool, bool]:
+        """Whether a tool is enabled, and whether it needs approval. Raises LoadError if it cannot be served."""
+        stated = [(name, getattr(tool, name, None)) for name in sorted(SETTINGS - AMBIGUOUS)]
+        stated += [(it.name, it.value) for it in self._settings if it.tools & names or not it.tools and it.file == file]
+        if any(name in SWITCHES and value is False for name, value in stated):
+            return False, False
+        for name, value in stated:
+            if name in UNSUPPORTED and value and not (name in SWITCHES and value is True):
+                raise LoadError(f"its `{name}` cannot be enforced here: remove it, and {UNSUPPORTED[name]}")
+        # A function counts as true, since approval is decided before any code runs.
+        return True, any(name in APPROVALS and value and value != "never_require" for name, value in stated)
+
+
+def _settings(tree: ast.Module, file: str, tools: set[str]) -> Iterator[Setting]:
+    defined = {node.name for node in ast.walk(tree) if isinstance(node, Function)}
+    subjects: dict[ast.AST, set[str]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, Function):
+            subjects.update(dict.fromkeys(node.decorator_list, {node.name}))
+        elif isinstance(node, ast.Assign):
+            subjects[node.value] = _names(node.targets) & tools
+        if not isinstance(node, ast.Call):
+            continue
+        given = _names([*node.args, *(keyword.value for keyword in node.keywords if keyword.arg not in SETTINGS)])
+        named = subjects.get(node, set()) | given & (tools | defined)
+        registered = named & defined
+        # As in `tool(needs_approval=True)(send)`.
+        subjects[node.func] = named
+        callee = ast.unparse(node.func).partition("(")[0]
+        is_about_tools = "tool" in callee.lower() or callee.endswith("add_function")
+        if _names([node.func]) & APPROVAL_WRAPPERS:
+            yield Setting("needs_approval", True, named & tools, file)
+        for keyword in node.keywords:
+            if keyword.arg in APPROVAL_LISTS:
+                yield from (Setting("needs_approval", True, it, file) for it in _listed(keyword.value))
+            elif keyword.arg in AMBIGUOUS | SWITCHES and not (is_about_tools and registered):
+                continue
+            elif keyword.arg in SETTINGS and (is_about_tools or named and keyword.arg in APPROVALS):
+                yield Setting(keyword.arg, _literal(keyword.value), named, file)
+
+
+def _listed(node: ast.expr) -> list[set[str]]:
+    """Each tool that a list or dict turns on. What is not written out stands for all."""
+    if isinstance(node, ast.Dict):
+        keys = [key for key, value in zip(node.keys, node.values, strict=True) if _literal(value) is not False]
+    else:
+        keys = list(getattr(node, "elts", [node]))
+    return [{name} if isinstance(name := _literal(key), str) else set() for key in keys]
+
+
+def _names(nodes: Iterable[ast.expr]) -> set[str]:
+    """The names that stand alone or in a list, without what they are attributes of."""
+    items = [item for node in nodes for item in getattr(node, "elts", [node])]
+    return {getattr(item, "id", None) or getattr(item, "attr", "") for item in items}
+
+
+def _literal(node: ast.expr | None) -> Any:
+    try:
+        return ast.literal_eval(node) if node else COMPUTED
+    except (ValueError, TypeError):
+        return COMPUTED

@@ -1,0 +1,106 @@
+"""Writes what a tool returns as JSON, without losing labels or digits."""
+
+import base64
+import dataclasses
+import datetime
+import enum
+import json
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
+from typing import Any
+
+MARK = os.urandom(16).hex()
+MARKED = re.compile(f'"{MARK}([^"]+)"')
+# The encoder writes `1` and `"1"` as the same key.
+CONVERTED_KEY = re.compile(r'"(?:-?\d[\d.e+-]*|true|false|null)":')
+MISSING = ("NAType", "NaTType")
+
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+def dumps(value: object) -> str:
+    try:
+        # Most values are plain already, and the encoder is much faster than a walk in Python.
+        text = _encode(value)
+        if not CONVERTED_KEY.search(text):
+            return text
+    except (TypeError, ValueError):
+        pass
+    return MARKED.sub(r"\1", _encode(_plain(value)))
+
+
+def _plain(value: Any) -> object:
+    """The value in JSON's own types. A number that they cannot hold is its digits after `MARK`."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, int):
+        # Python refuses to print an int of over 4,300 digits.
+        return value if value.bit_length() < 2000 else f"{MARK}{Decimal(value)}"
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, Mapping):
+        return _object(value.items())
+    if isinstance(value, Decimal):
+        return f"{MARK}{value}" if value.is_finite() else None
+    if type(value).__name__ in MISSING:
+        return None
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, bytes | bytearray | memoryview):
+        return {"media_type": "application/octet-stream", "base64": base64.b64encode(bytes(value)).decode()}
+    if hasattr(type(value), "iloc"):
+        return _pandas(value)
+    return _plain(_simpler(value))
+
+
+def _pandas(data: Any) -> object:
+    """pandas' own `to_dict` would keep only one of the rows or columns that share a label."""
+    if data.ndim == 2:
+        return _object(data.items(), lambda column: _object(column.items()))
+    has_labels = type(data.index).__name__ != "RangeIndex" or list(data.index) != list(range(len(data)))
+    return _object(data.items()) if has_labels else [_plain(item) for item in data]
+
+
+def _simpler(value: Any) -> object:
+    if isinstance(value, enum.Enum):
+        return value.value
+    if hasattr(value, "model_dump"):
+        return value.model_dump(by_alias=True)
+    if hasattr(value, "__fields__") and hasattr(value, "dict"):
+        return value.dict(by_alias=True)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if type(value).__name__ in ("datetime64", "timedelta64"):
+        return None if value != value else str(value)
+    # numpy's `tolist` would make bare numbers of fine times, and drop the names of a record's fields.
+    dtype = getattr(value, "dtype", None)
+    if names := getattr(dtype, "names", None):
+        return {name: value[name] for name in names} if value.ndim == 0 else list(value)
+    if hasattr(value, "tolist") and getattr(dtype, "kind", None) not in ("M", "m"):
+        return value.tolist()
+    if hasattr(value, "columns") and hasattr(value, "to_dict"):
+        return value.to_dict()
+    if hasattr(value, "keys") and hasattr(value, "__getitem__"):
+        # A database's row. Its columns may share a name.
+        return _object(zip(value.keys(), value, strict=True)) if type(value).__name__ == "Row" else dict(value)
+    if isinstance(value, Iterable):
+        return list(value)
+    if any("__str__" in vars(base) for base in type(value).__mro__[:-1]):
+        return str(value)
+    raise TypeError(f"a {type(value).__name__} has no JSON form")
+
+
+def _object(items: Iterable[tuple[Any, Any]], convert: Callable[[Any], object] = _plain) -> object:
+    """An object, or a list of pairs if two keys would be the same."""
+    pairs = [(_plain(key), convert(item)) for key, item in items]
+    fields = {_key(key): item for key, item in pairs}
+    return fields if len(fields) == len(pairs) else pairs
+
+
+def _key(key: object) -> str:
+    return key.removeprefix(MARK) if isinstance(key, str) else MARKED.sub(r"\1", _encode(key))

@@ -1,0 +1,71 @@
+//! Which tools a process is running, so that its crash can be put down to them.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+};
+
+use parking_lot::Mutex;
+
+pub type ToolName = Arc<str>;
+type Report = Box<dyn Fn(Vec<ToolName>) + Send + Sync>;
+
+#[derive(Default)]
+pub struct Running {
+    calls: Mutex<Calls>,
+    report: OnceLock<Report>,
+}
+
+#[derive(Default)]
+struct Calls {
+    last_id: u64,
+    awaited: HashMap<u64, Call>,
+    /// Kept until the process shows that it still works, since a call that hangs it times out first.
+    cancelled: Vec<Call>,
+}
+
+struct Call {
+    tool: ToolName,
+    /// Its place in the process's input.
+    position: u64,
+}
+
+impl Running {
+    /// Says who is told of the suspects. The first to be named stays.
+    pub fn report_to(&self, report: impl FnOnce() -> Report) {
+        self.report.get_or_init(report);
+    }
+
+    /// Gives an id for [`Self::end`].
+    pub fn begin(&self, tool: ToolName, position: u64) -> u64 {
+        let mut calls = self.calls.lock();
+        calls.last_id += 1;
+        let id = calls.last_id;
+        calls.awaited.insert(id, Call { tool, position });
+        id
+    }
+
+    pub fn end(&self, id: u64, was_cancelled: bool) {
+        let mut calls = self.calls.lock();
+        let call = calls.awaited.remove(&id);
+        calls.cancelled.extend(call.filter(|_| was_cancelled));
+    }
+
+    pub fn has_responded(&self) {
+        self.calls.lock().cancelled.clear();
+    }
+
+    /// Reports the tools of the calls in the first `read` bytes of input. Each call is reported once.
+    pub fn blame(&self, read: u64) {
+        let mut tools: Vec<_> = {
+            let Calls { awaited, cancelled, .. } = &mut *self.calls.lock();
+            let awaited = awaited.extract_if(|_, call| call.position < read).map(|(_, call)| call);
+            awaited.chain(cancelled.extract_if(.., |call| call.position < read)).map(|call| call.tool).collect()
+        };
+        tools.sort();
+        tools.dedup();
+        if let Some(report) = self.report.get().filter(|_| !tools.is_empty()) {
+            report(tools);
+        }
+    }
+}

@@ -107,3 +107,34 @@ async fn calls_that_take_or_make_files_are_not_cached() {
         assert_eq!(fleet.read(format!("tools/{slug}/.runs")).len(), runs, "{slug} with {arguments}");
     }
 }
+
+#[tokio::test]
+async fn a_file_that_a_tool_makes_while_nats_is_away_is_kept() {
+    let fleet = Fleet::new();
+    let made = r#"{"receipt": {"$file": {"name": "receipt.txt", "text": "paid"}}}"#;
+    fleet.script("pay", "output = 'json'", &format!("echo $$ >> .runs; {GATE}; echo '{made}'"));
+    let mut nats = fleet.nats().await;
+    let (mut worker, gateway) = (fleet.worker().await, fleet.gateway().await);
+    let id = gateway.call("pay", json!({})).detach().await;
+    let script = Pid(eventually("the run", async || fleet.read("tools/pay/.runs").trim().parse().ok()).await);
+
+    nats.kill().await;
+    worker.logged("lost the connection to NATS").await;
+    fleet.open_gate("pay");
+    until("the script to end", async || script.name().is_empty()).await;
+    nats.restart().await;
+    let call = gateway.api().finished(&id).await;
+    let file = &call.data()["receipt"];
+    assert_eq!(gateway.get(&path_of(file)).await.text, "paid");
+    assert_eq!((&call["attempts"], &gateway.get("/v1/files").await["files"]), (&json!(1), &json!([file])));
+}
+
+#[tokio::test]
+async fn a_write_whose_file_cannot_be_stored_is_said_to_have_run() {
+    let fleet = Fleet::new();
+    fleet.script("pay", "output = 'json'", r#"echo '{"$file": {"name": "../receipt", "text": "paid"}}'"#);
+    let up = fleet.up().await;
+    let call = up.call("pay", json!({})).await;
+    assert_contains(call.error(200, "tool_failed"), "whatever it did has taken effect");
+    assert_eq!(call["error"]["retryable"], false);
+}

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use toolfleet_protocol::{Agent, CallError, Code, Envelope, FileInfo, Tenant, Timestamp, bounds};
 
 use super::{Store, Table, owner_key};
-use crate::{Body, Bus, Error, Result, nats::BlobHome};
+use crate::{Body, Bus, Error, Result, calls::persist, nats::BlobHome};
 
 const FILES_PER_TENANT: usize = 2000;
 const BYTES_PER_TENANT: ByteSize = ByteSize::gib(1);
@@ -48,28 +48,70 @@ impl StoredFile {
     pub fn missing(id: &str) -> CallError {
         CallError::new(Code::NotFound, format!("there is no file `{id:.40}`, or it is no longer kept"))
     }
+
+    /// What to say when reading the file failed.
+    pub fn unreadable(&self, error: Error) -> CallError {
+        if error == Error::Gone { Self::missing(&self.info.id) } else { error.into() }
+    }
+
+    pub fn body(&self) -> Body {
+        Body::inline(self.parts.clone().into())
+    }
 }
 
 impl Bus {
+    /// Fails at once if NATS is away.
     pub async fn store_file(&self, new: NewFile) -> Result<StoredFile, CallError> {
+        self.store_file_within(new, Some(Duration::ZERO)).await
+    }
+
+    /// Keeps trying while NATS is away, for a file that exists nowhere else.
+    pub async fn keep_file(&self, new: NewFile) -> Result<StoredFile, CallError> {
+        self.store_file_within(new, None).await
+    }
+
+    /// [`Bus::is_disowned`], for as long as it takes to get an answer.
+    pub async fn has_lost_its_owner(&self, call: &Envelope) -> Result<bool> {
+        persist(None, || self.is_disowned(&call.tenant, &call.agent, call.id)).await
+    }
+
+    async fn store_file_within(&self, new: NewFile, patience: Option<Duration>) -> Result<StoredFile, CallError> {
         let info = new.describe()?;
-        self.require_room(&new.tenant, info.size as u64).await?;
+        if let Some(shortage) = persist(patience, || self.shortage(&new.tenant, info.size as u64)).await? {
+            return Err(CallError::new(
+                Code::Overloaded,
+                format!("{shortage}: delete some, or wait for them to expire"),
+            ));
+        }
         let (bus, key) = (self.clone(), format!("{}.{}", owner_key(&new.tenant, &new.agent), info.id));
-        let mut file = StoredFile { info, tenant: new.tenant, agent_id: new.agent.id, key, parts: String::new() };
+        let file = StoredFile { info, tenant: new.tenant, agent_id: new.agent.id, key, parts: String::new() };
         // In a task of its own, so that a caller who leaves halfway leaves no parts without a row.
         let store = tokio::spawn(async move {
-            let ttl = Some(file.info.expires_at.remaining());
-            let home = BlobHome { stream: Store::Files.stream(), subject: bus.file_parts().subject(&file.key), ttl };
-            let write = async {
-                file.parts = bus.store_blob(new.bytes, home).await?.into_text();
-                bus.file_rows().put(&file.key, &file, ttl).await
+            let attempt = || async {
+                match bus.write_file(&file, new.bytes.clone()).await {
+                    // Unlike an outage, a full store may not pass while a call holds its slot and waits.
+                    Err(full @ Error::Full(_)) => Ok(Err(full)),
+                    written => written.map(Ok),
+                }
             };
-            match write.await {
-                Ok(_) => Ok(file),
-                Err(error) => bus.delete_file(&file).await.and(Err(error)),
-            }
+            persist(patience, attempt).await?
         });
         Ok(store.await.map_err(Error::unavailable)??)
+    }
+
+    /// Safe to repeat: the row replaces any earlier one, and deleting the file takes the parts of all tries.
+    async fn write_file(&self, file: &StoredFile, bytes: Bytes) -> Result<StoredFile> {
+        let ttl = Some(file.info.expires_at.remaining());
+        let home = BlobHome { stream: Store::Files.stream(), subject: self.file_parts().subject(&file.key), ttl };
+        let write = async {
+            let file = StoredFile { parts: self.store_blob(bytes, home).await?.into_text(), ..file.clone() };
+            self.file_rows().put(&file.key, &file, ttl).await.map(|_| file)
+        };
+        let written = write.await;
+        if written.is_err() {
+            self.delete_file(file).await?;
+        }
+        written
     }
 
     /// Finds a file by its id, in one tenant or in any.
@@ -96,10 +138,7 @@ impl Bus {
     }
 
     pub async fn load_file(&self, file: &StoredFile) -> Result<Bytes, CallError> {
-        match self.load(&Body::inline(file.parts.clone().into())).await {
-            Err(Error::Gone) => Err(StoredFile::missing(&file.info.id)),
-            bytes => Ok(bytes?),
-        }
+        self.load(&file.body()).await.map_err(|error| file.unreadable(error))
     }
 
     pub async fn delete_file(&self, file: &StoredFile) -> Result<()> {
@@ -112,8 +151,9 @@ impl Bus {
         self.table::<()>(Store::Files, "*").purge(&format!("{owner}.>")).await
     }
 
-    async fn require_room(&self, tenant: &Tenant, bytes: u64) -> Result<(), CallError> {
-        let (files, survey) = (self.files(tenant).await?, self.survey()?);
+    /// The limit that so many more bytes would pass.
+    async fn shortage(&self, tenant: &Tenant, bytes: u64) -> Result<Option<String>> {
+        let (survey, files) = (self.survey()?, self.files(tenant).await?);
         let in_all = survey.capacity.map_or(BYTES_IN_ALL, |capacity| BYTES_IN_ALL.min(ByteSize(capacity / 4)));
         let shortage = if files.len() >= FILES_PER_TENANT {
             format!("the tenant has reached its limit of {FILES_PER_TENANT} files")
@@ -122,9 +162,9 @@ impl Bus {
         } else if survey.file_bytes() + bytes > in_all.0 {
             format!("the fleet has reached its limit of {in_all} of files")
         } else {
-            return Ok(());
+            return Ok(None);
         };
-        Err(CallError::new(Code::Overloaded, format!("{shortage}: delete some, or wait for them to expire")))
+        Ok(Some(shortage))
     }
 
     fn file_rows(&self) -> Table<StoredFile> {

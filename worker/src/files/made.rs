@@ -44,11 +44,11 @@ pub async fn keep_files(bus: &Bus, call: &Envelope, run: &Run, data: Json) -> Re
             if values.len() == FILES_PER_RESULT {
                 return Err(unfit(&format!("a result may hold at most {FILES_PER_RESULT}")));
             }
-            let file = bus.store_file(made.into_new(call, run)?).await?;
+            let file = bus.keep_file(made.into_new(call, run)?).await?;
             values.push((at..at + marked.byte_offset(), Json::of(&file.info)));
             stored.push(file);
         }
-        match bus.is_disowned(&call.tenant, &call.agent, call.id).await? {
+        match bus.has_lost_its_owner(call).await? {
             true => Err(unfit("the call's agent has been deleted")),
             false => replace(&data, values),
         }
@@ -57,7 +57,8 @@ pub async fn keep_files(bus: &Bus, call: &Envelope, run: &Run, data: Json) -> Re
     for file in stored.iter().filter(|_| outcome.is_err()) {
         let _ = bus.delete_file(file).await;
     }
-    outcome.map_err(|error| Failure::failed(format!("the tool's `$file` was not stored: {}", error.message)))
+    let ran = "the tool ran to its end, and whatever it did has taken effect";
+    outcome.map_err(|error| Failure::failed(format!("{ran}, but its `$file` was not stored: {}", error.message)))
 }
 
 impl Made {

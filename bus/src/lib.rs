@@ -12,7 +12,7 @@ pub use calls::{
     CallFilter, Delivery, Doorbell, Entry, Follower, Head, Lane, LanePull, Listing, Live, Record, Shard, Signal, Topic,
 };
 pub use error::{Error, Result};
-pub use nats::{Body, Bus, SERVER_VERSION, Settings, check_server_version};
+pub use nats::{Body, Bus, Parts, SERVER_VERSION, Settings, check_server_version};
 pub use state::{
     Account, CacheSlot, Errand, ErrandReply, Grant, Holder, Invitation, Key, Keyring, Kind, Listed, Mirror, NewFile,
     Presence, Resealed, Role, Sealed, Store, StoredConnection, StoredFile, Table, TenantRow, TenantStatus, Tokens,

@@ -145,7 +145,7 @@ impl Follower {
 
     async fn read_ahead(&mut self, position: u64) -> Result<()> {
         let (stream, log) = self.place();
-        let page = match self.bus.page(&stream, &log, position + 1, 256).await {
+        let page = match self.bus.small_page(&stream, &log, position + 1, 256).await {
             // The replica that answered may lag.
             Ok(page) if page.is_empty() => self.bus.first(&stream, &log, position + 1).await.map(Vec::from_iter),
             page => page,

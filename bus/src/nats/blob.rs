@@ -1,6 +1,6 @@
 //! Messages made of a JSON head and a body, where a large body is stored apart, in parts.
 
-use std::time::Duration;
+use std::{sync::OnceLock, time::Duration};
 
 use bytes::{Bytes, BytesMut};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -28,6 +28,14 @@ struct Blob {
     subject: String,
     first_sequence: u64,
     bytes: usize,
+}
+
+/// A large body, to be read a part at a time.
+pub struct Parts {
+    bus: Bus,
+    blob: Blob,
+    /// The size of all parts but the last, which the first one tells.
+    part_bytes: OnceLock<usize>,
 }
 
 /// Where the parts of a body go, should it be large.
@@ -93,7 +101,12 @@ impl Bus {
             )
         };
         let parts = stream::iter(0..bytes.len().div_ceil(part_bytes)).map(part);
-        let stored = parts.map(|write| async move { self.store(&write).await }).buffered(4);
+        let stored = parts
+            .map(|write| async move {
+                let _permit = self.large_writes.acquire().await;
+                self.store(&write).await
+            })
+            .buffered(4);
         // Nothing refers to the parts yet, so it does not matter whether an unconfirmed one was stored.
         let sequences: Vec<u64> = stored.try_collect().await.map_err(|error| match error {
             Error::Unconfirmed => Error::unavailable(error),
@@ -105,33 +118,59 @@ impl Bus {
     }
 
     pub async fn load(&self, body: &Body) -> Result<Bytes> {
-        match body.0.strip_prefix(BLOB_MARK) {
-            None => Ok(body.0.clone()),
-            Some(blob) => {
-                let blob = serde_json::from_slice(blob)?;
-                Box::pin(persist(Some(CALLER_PATIENCE), || self.load_blob(&blob))).await
-            }
-        }
-    }
-
-    async fn load_blob(&self, blob: &Blob) -> Result<Bytes> {
-        let mut bytes = BytesMut::with_capacity(blob.bytes);
-        let (filter, mut from, mut index) = (format!("{}.*", blob.subject), blob.first_sequence, 0);
-        while bytes.len() < blob.bytes {
-            let mut parts = self.page(&blob.stream, &filter, from, 64).await?;
-            let expected = |index: usize| format!("{}.{index}", blob.subject);
-            if parts.first().is_none_or(|part| part.subject != expected(index)) {
-                // The replica lags, or the parts were stored out of order: the leader knows.
-                parts = vec![self.last_since(&blob.stream, &expected(index), 0).await?.ok_or(Error::Gone)?];
-            }
-            for part in parts {
-                if part.subject != expected(index) {
-                    break;
-                }
-                bytes.extend_from_slice(&part.payload);
-                (from, index) = (part.sequence + 1, index + 1);
-            }
+        let Some(parts) = self.parts(body)? else { return Ok(body.0.clone()) };
+        let mut bytes = BytesMut::with_capacity(parts.size());
+        while bytes.len() < parts.size() {
+            bytes.extend_from_slice(&Box::pin(parts.read(bytes.len())).await?);
         }
         Ok(bytes.freeze())
+    }
+
+    /// Gives `None` for a body that is inline.
+    pub fn parts(&self, body: &Body) -> Result<Option<Parts>> {
+        let blob = body.0.strip_prefix(BLOB_MARK).map(serde_json::from_slice).transpose()?;
+        Ok(blob.map(|blob| Parts { bus: self.clone(), blob, part_bytes: OnceLock::new() }))
+    }
+}
+
+impl Parts {
+    /// The most that one read gives.
+    pub const LARGEST: usize = PART_BYTES;
+
+    pub fn size(&self) -> usize {
+        self.blob.bytes
+    }
+
+    /// The bytes from `offset`, which is below the size, to the end of the part that it is in.
+    pub async fn read(&self, offset: usize) -> Result<Bytes> {
+        let part_bytes = match self.part_bytes.get() {
+            Some(&part_bytes) => part_bytes,
+            None => {
+                let first = self.part(0).await?;
+                if offset < *self.part_bytes.get_or_init(|| first.len()) {
+                    return Ok(first.slice(offset..));
+                }
+                first.len()
+            }
+        };
+        let part = self.part(offset / part_bytes).await?;
+        let is_whole = part.len() > offset % part_bytes;
+        is_whole.then(|| part.slice(offset % part_bytes..)).ok_or_else(|| Error::Unreadable("a part is short".into()))
+    }
+
+    async fn part(&self, index: usize) -> Result<Bytes> {
+        let read = || {
+            let (bus, stream, from) = (self.bus.clone(), self.blob.stream.clone(), self.blob.first_sequence);
+            let subject = format!("{}.{index}", self.blob.subject);
+            self.bus.large_read(async move {
+                match bus.page_within(&stream, &subject, from, 1, PART_BYTES).await?.pop() {
+                    // The replica may lag: the leader knows.
+                    None => bus.last_since(&stream, &subject, 0).await,
+                    part => Ok(part),
+                }
+            })
+        };
+        let part = persist(Some(CALLER_PATIENCE), read).await?;
+        part.map(|part| part.payload).filter(|part| !part.is_empty()).ok_or(Error::Gone)
     }
 }

@@ -12,7 +12,7 @@ use std::{
 use async_nats::{ConnectErrorKind, ConnectOptions, Event, ServerAddr};
 use nix::sys::statvfs::statvfs;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use toolfleet_protocol::Class;
 
@@ -21,6 +21,10 @@ use crate::{Error, Result, Shard, upkeep::Surveyor};
 
 /// For the indexes that NATS keeps beside its messages, and the block that it writes anew in a purge.
 const SPARE_DISK: u64 = 4 << 20;
+
+/// How many parts of large bodies may be on their way in each direction. Small messages queue behind them, and NATS
+/// cuts off a client that has 64 MB waiting.
+const PARTS_IN_TRANSIT: usize = 8;
 
 /// How to reach NATS.
 #[derive(Clone, Default)]
@@ -56,6 +60,8 @@ pub struct Shared {
     pub(crate) surveyor: Surveyor,
     /// When NATS last refused a write for a call of each class, for lack of room.
     pub(crate) last_full: Mutex<HashMap<Class, Instant>>,
+    pub(super) large_reads: Arc<Semaphore>,
+    pub(super) large_writes: Semaphore,
     link: watch::Receiver<Option<Instant>>,
     closed: CancellationToken,
 }
@@ -92,6 +98,8 @@ impl Bus {
             group_commits: commits,
             surveyor: Surveyor::default(),
             last_full: Mutex::default(),
+            large_reads: Semaphore::new(PARTS_IN_TRANSIT).into(),
+            large_writes: Semaphore::new(PARTS_IN_TRANSIT),
             link,
             closed: closed.clone(),
         };

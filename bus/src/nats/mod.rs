@@ -10,8 +10,8 @@ mod streams;
 mod version;
 
 pub(crate) use api::{Stored, Write};
-pub use blob::Body;
 pub(crate) use blob::{BlobHome, frame, unframe};
+pub use blob::{Body, Parts};
 pub use connection::{Bus, Settings};
 pub(crate) use streams::{StreamConfig, blob_stream};
 pub use version::{SERVER_VERSION, check_server_version};

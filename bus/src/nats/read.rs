@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use async_nats::{StatusCode, Subject, header};
 use base64::prelude::*;
 use bytes::Bytes;
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -14,6 +14,8 @@ use crate::{Bus, Error, Result};
 
 /// How much one page of a scan brings at most, beyond its first message.
 const PAGE_BYTES: usize = 4 << 20;
+/// The same for a page that many readers may each want, and keep for as long as their clients stall.
+const SMALL_PAGE_BYTES: usize = 256 * 1024;
 
 impl Bus {
     /// The last message that matches `filter`, from the stream's leader.
@@ -74,7 +76,35 @@ impl Bus {
     ///
     /// Any replica may answer, so the newest messages may be missing.
     pub(crate) async fn page(&self, stream: &str, filter: &str, from: u64, count: usize) -> Result<Vec<Stored>> {
-        let query = json!({ "seq": from.max(1), "next_by_subj": filter, "batch": count, "max_bytes": PAGE_BYTES });
+        self.page_within(stream, filter, from, count, PAGE_BYTES).await
+    }
+
+    /// A shorter [`Bus::page`], for reads whose number is up to clients.
+    pub(crate) async fn small_page(&self, stream: &str, filter: &str, from: u64, count: usize) -> Result<Vec<Stored>> {
+        let (bus, stream, filter) = (self.clone(), stream.to_owned(), filter.to_owned());
+        self.large_read(async move { bus.page_within(&stream, &filter, from, count, SMALL_PAGE_BYTES).await }).await
+    }
+
+    /// Runs `read` when few others are under way.
+    pub(super) async fn large_read<T: Send + 'static>(
+        &self,
+        read: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let permit = self.large_reads.clone().acquire_owned().await.map_err(Error::unavailable)?;
+        self.connected_since().ok_or_else(|| Error::unavailable("there is no connection"))?;
+        // In a task of its own, since the answer comes even if its reader has left.
+        tokio::spawn(read.inspect(|_| drop(permit))).await.map_err(Error::unavailable)?
+    }
+
+    pub(super) async fn page_within(
+        &self,
+        stream: &str,
+        filter: &str,
+        from: u64,
+        count: usize,
+        bytes: usize,
+    ) -> Result<Vec<Stored>> {
+        let query = json!({ "seq": from.max(1), "next_by_subj": filter, "batch": count, "max_bytes": bytes });
         let inbox = Subject::from(self.client.new_inbox());
         let mut page = Vec::new();
         let read = async {

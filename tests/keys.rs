@@ -72,6 +72,20 @@ async fn a_retry_finds_its_call_after_the_schema_has_tightened() {
 }
 
 #[tokio::test]
+async fn a_retry_finds_its_call_after_the_agent_has_lost_the_tool() {
+    let fleet = Fleet::new();
+    fleet.script("notify", "", "echo >> .sent");
+    let up = fleet.up().await;
+    let ann = up.api().agent("ann", json!({"tools": ["notify"]})).await;
+    let send = |key, to| ann.call("notify", json!({ "to": to })).header(KEY, key);
+    let first = send("first", "bob").await;
+    up.api().put("/v1/agents/ann", json!({"tools": []})).await.ok();
+    assert_eq!(send("first", "bob").await.json, first.json);
+    assert_contains(send("first", "eve").await.error(409, "idempotency_conflict"), "may have taken effect");
+    send("second", "bob").await.error(403, "forbidden");
+}
+
+#[tokio::test]
 async fn a_rerun_that_is_sent_twice_with_a_key_runs_once() {
     let fleet = Fleet::new();
     fleet.script("send", "", "echo run >> runs");

@@ -193,6 +193,74 @@ async fn media_and_structure_reach_each_provider_in_its_own_form() {
 }
 
 #[tokio::test]
+async fn results_past_the_size_of_a_turn_are_named_and_left_out() {
+    let fleet = Fleet::new();
+    fleet.script("large", "", "head -c 9000000 /dev/zero | tr '\\0' a");
+    let up = fleet.up().await;
+    let mut calls = vec![("1", "large", "{}"); 4];
+    calls.push(("2", "add_two_numbers", r#"{"a":1,"b":2}"#));
+    let answer = up.api().post("/v1/turns", chat(&calls)).await;
+
+    let text = |place: usize| answer["messages"][place]["content"].as_str().unwrap();
+    assert_eq!((text(0).len(), text(4)), (9_000_000, r#"{"sum":3}"#));
+    assert_contains(text(3), "The call succeeded, but");
+    assert_contains(text(3), answer["calls"][3]["id"].as_str().unwrap());
+    assert!(answer.text.len() < 32 << 20 && answer["calls"][3]["successful"] == true);
+}
+
+#[tokio::test]
+async fn a_failure_reaches_the_model_as_one_with_its_warning() {
+    let fleet = Fleet::new();
+    fleet.tool("echo", ECHO);
+    fleet.script("send", "", "seq 300 >&2; exit 1");
+    let up = fleet.up().await;
+    let ann = up.api().agent("ann", json!({"tools": ["*"], "result_budget": 300})).await;
+    let failure = json!({"content": [{"type": "text", "text": "No such order."}], "isError": true});
+    let result = &messages(&ann, anthropic("echo", failure)).await[0]["content"][0];
+    assert!(result["is_error"] == true && result["content"].as_str().unwrap().ends_with("No such order."));
+    assert_contains(&messages(&ann, anthropic("send", json!({}))).await.to_string(), "may have taken effect");
+}
+
+#[tokio::test]
+async fn a_turn_never_reports_as_unrun_a_write_that_has_started() {
+    let fleet = Fleet::new();
+    fleet.script("send", "", &format!("echo >>../../sent; {GATE}; printf sent"));
+    let up = fleet.up().await;
+    let admin = up.api();
+    let ann = admin.agent("ann", json!({"tools": ["send"], "search_only": true})).await;
+    let wrapped = r#"{"name":"send","arguments":{"n":"2"}}"#;
+    let turn = chat(&[("1", "send", r#"{"n":"1"}"#), ("2", "toolfleet_call_tool", wrapped)]);
+    let first = tokio::spawn(ann.post("/v1/turns", turn.clone()).into_future());
+    until("both writes", async || fleet.read("sent").len() == 2).await;
+    let key = admin.get("/v1/agents/ann").await["keys"][0]["id"].as_str().unwrap().to_owned();
+    admin.delete(&format!("/v1/agents/ann/keys/{key}")).await.ok();
+    let first = first.await.unwrap();
+    assert_contains(first.ok()["messages"][0]["content"].as_str().unwrap(), "may have taken effect");
+    assert_eq!(first["calls"][0]["error"]["retryable"], false);
+
+    fleet.open_gate("send");
+    let ann = admin.with_key_of(&admin.post("/v1/agents/ann/keys", json!({})).await);
+    let results = async || {
+        let messages = messages(&ann, turn.clone()).await;
+        assert_eq!([&messages[0]["content"], &messages[1]["content"]], ["sent", "sent"]);
+    };
+    results().await;
+    // The same arguments are now mended to numbers.
+    fleet.script("send", "input.properties.n.type = 'integer'", "echo >>../../sent");
+    until("the schema", async || admin.tool("send").await.unwrap()["input_schema"]["properties"]["n"].is_object())
+        .await;
+    results().await;
+    admin.put("/v1/agents/ann", json!({"tools": [], "search_only": true})).await.ok();
+    results().await;
+    admin.put("/v1/agents/ann", json!({"tools": ["send"], "search_only": true})).await.ok();
+    std::fs::remove_dir_all(fleet.path("tools/send")).unwrap();
+    until("the tool to go", async || admin.delete("/v1/tools/send").await.status == 404).await;
+    results().await;
+    assert_contains(&messages(&ann, chat(&[("3", "send", "{}")])).await.to_string(), "unknown_tool");
+    assert_eq!(fleet.read("sent").len(), 2);
+}
+
+#[tokio::test]
 async fn a_result_past_the_budget_is_read_in_pieces() {
     let fleet = Fleet::new();
     fleet.script("long", "effect = \"read\"", "seq -s é 200");

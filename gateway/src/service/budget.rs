@@ -6,6 +6,8 @@ use toolfleet_protocol::{Call, CallError, CallId, Code};
 
 use super::{CallJson, Caller, Output, Part, Refusal, Service, offer::READ_RESULT};
 
+const WARNING: &str = "may have taken effect";
+
 #[derive(Deserialize)]
 pub(super) struct Reading {
     handle: String,
@@ -26,7 +28,12 @@ impl Caller {
             && text.len() > budget
         {
             output.blocks.retain(|block| Part::of(block).media_type().is_some());
-            output.blocks.insert(0, ContentBlock::text(page(&text, id, 0, budget)));
+            let mut page = page(&text, id, 0, budget);
+            // The warning ends an error's message, and must not be cut off with it.
+            if output.error.as_ref().is_some_and(|error| error.message.contains(WARNING)) && !page.contains(WARNING) {
+                page += &format!("\n[The write {WARNING}, so check before repeating it.]");
+            }
+            output.blocks.insert(0, ContentBlock::text(page));
             output.structured = None;
         }
         output

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use rmcp::model::{ContentBlock, ResourceContents};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
-use toolfleet_protocol::{Call, CallError, CallId, Json};
+use toolfleet_protocol::{Call, CallError, CallId, Code, Json};
 
 #[derive(Debug, Default)]
 pub struct Output {
@@ -28,8 +28,7 @@ pub enum Part<'a> {
 struct McpResult {
     content: Vec<ContentBlock>,
     structured_content: Option<Json>,
-    #[serde(rename = "isError")]
-    _is_error: Option<bool>,
+    is_error: Option<bool>,
     #[serde(rename = "_meta")]
     _meta: Option<IgnoredAny>,
 }
@@ -49,6 +48,7 @@ impl From<Call> for Output {
             None if error.is_none() => output.take_in(Json::null(), true),
             None => {}
         }
+        let error = error.or(output.error.take());
         if let Some(error) = &error {
             output.blocks.retain(|block| !block.as_text().is_some_and(|it| error.message.contains(&it.text)));
             output.blocks.insert(0, ContentBlock::text(format!("Error ({}): {}", error.code, error.message)));
@@ -80,6 +80,9 @@ impl Output {
             && let Ok(result) = data.parse_as::<McpResult>()
         {
             (self.blocks, self.structured) = (result.content, result.structured_content);
+            // Any kind of tool can give such a result, and only an MCP server's has failed its call.
+            self.error = (result.is_error == Some(true))
+                .then(|| CallError::new(Code::ToolFailed, "the tool's result says that it failed"));
             if let Some(structured) = self.structured.as_ref().filter(|_| self.blocks.is_empty()) {
                 self.blocks.push(ContentBlock::text(structured.as_str()));
             }
@@ -130,6 +133,15 @@ impl Output {
             .filter(|part| !matches!(part, Part::Text(text) if text.trim().is_empty()))
             .map(convert)
             .collect()
+    }
+
+    /// The bytes of its text and media.
+    pub(super) fn size(&self) -> usize {
+        let size = |block| match Part::of(block) {
+            Part::Text(text) => text.len(),
+            Part::Media { base64, .. } => base64.len(),
+        };
+        self.blocks.iter().map(size).sum()
     }
 
     /// The text alone, which is what an agent's budget counts.
@@ -199,8 +211,6 @@ fn mirrors(block: &ContentBlock, structured: &Json) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use toolfleet_protocol::Code;
-
     use super::*;
 
     fn text_of(data: &str, error: Option<&str>) -> String {

@@ -2,8 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use toolfleet_bus::{Body, Entry, Error, Follower, Lane};
-use toolfleet_protocol::{CallError, CallId, Class, Envelope, Timestamp};
+use toolfleet_bus::{Body, Entry, Error, Follower, Lane, Record};
+use toolfleet_protocol::{CallError, CallId, Class, Envelope, Timestamp, lifecycle::State};
 use toolfleet_telemetry::Request;
 
 use super::{
@@ -29,6 +29,8 @@ pub struct Watch {
     /// For a keyless write, until its caller has the answer.
     pub(super) receipt: Option<Receipt>,
     has_joined: bool,
+    /// The last record, where it was waited for before it is loaded.
+    ended: Option<Record>,
     /// Whether the caller is the agent that made the call.
     is_own: bool,
 }
@@ -62,6 +64,7 @@ impl Watch {
             request: Request::default(),
             receipt: None,
             has_joined: false,
+            ended: None,
             is_own: false,
         }
     }
@@ -94,6 +97,13 @@ impl Watch {
     pub(super) fn take_receipt(&mut self) -> Option<Receipt> {
         self.is_own = false;
         self.receipt.take()
+    }
+
+    /// Ends a watch whose [`Watch::large_ending`] is not going to be loaded.
+    pub(super) fn left_unread(&mut self) -> Option<Receipt> {
+        self.ended.iter().for_each(|record| self.request.answered(record.state.error));
+        self.reader.iter_mut().for_each(Reader::saw_the_end);
+        self.take_receipt()
     }
 
     /// From here on, an identical write is a new one.
@@ -136,6 +146,16 @@ impl Watch {
         ending.map(|call| self.mask.call(call)).map_err(|error| Refusal::of_unknown_fate(self.envelope(), error))
     }
 
+    /// Waits for the call to finish, but loads nothing. Gives the size of an ending that is large, and its state.
+    pub(super) async fn large_ending(&mut self) -> Option<(usize, State)> {
+        let record = tokio::select! {
+            biased;
+            record = self.follower.ending() => self.ended.insert(record.ok()?),
+            _ = self.service.clone().pass_lapses(self.pass.clone()) => return None,
+        };
+        Some((self.service.bus.parts(&record.events).ok()??.size(), record.state.clone()))
+    }
+
     /// The call once it has finished, or as it stands after `patience`.
     pub async fn within(&mut self, patience: Duration) -> Result<CallJson, Refusal> {
         if let Ok(ending) = tokio::time::timeout(patience, self.ending()).await {
@@ -162,7 +182,11 @@ impl Watch {
     async fn await_ending(&mut self) -> Result<CallJson, Error> {
         let mut resends = 0;
         loop {
-            let ending = match self.follower.ending().await {
+            let record = match self.ended.take() {
+                Some(record) => Ok(record),
+                None => self.follower.ending().await,
+            };
+            let ending = match record {
                 Ok(record) => {
                     self.request.answered(record.state.error);
                     self.service.finished(&record).await

@@ -12,6 +12,7 @@ mod clients;
 mod commands;
 mod connections;
 mod console;
+mod containment;
 mod deploys;
 mod examples;
 mod faults;

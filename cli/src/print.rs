@@ -38,6 +38,14 @@ pub fn line(text: impl Display) -> Result<()> {
     Ok(writeln!(io::stdout(), "{text}")?)
 }
 
+/// A server's line for its operator, after its log so far. It does not wait, since nothing may be reading.
+pub fn announce(text: String) {
+    std::thread::spawn(move || {
+        toolfleet_telemetry::flush_log();
+        line(text)
+    });
+}
+
 pub fn table<const N: usize>(heads: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
     let rows = [heads.map(String::from)].into_iter().chain(rows);
     let rows: Vec<_> = rows.map(|row| row.map(|cell| harmless(&cell).replace(['\n', '\t'], " "))).collect();

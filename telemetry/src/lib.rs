@@ -20,3 +20,4 @@ pub use metrics::call_ended;
 pub use processing::Processing;
 pub use request::{Front, Request};
 pub use setup::{LogFormat, SCRAPE_MEDIA_TYPE, SetupError, Telemetry, init, init_logs, scrape};
+pub use stderr::flush as flush_log;

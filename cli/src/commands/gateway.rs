@@ -45,7 +45,7 @@ impl Command {
             tokio::time::timeout(CHECKING_TIME, &mut checking).await.unwrap_or(Ok(()))?;
         }
         let gateway = self.gateway.start(bus.clone(), &self.shared).await?;
-        print::line(format_args!("The gateway is ready at {url}"))?;
+        print::announce(format!("The gateway is ready at {url}"));
         let serving = gateway.serve(listener, stop.drain.cancelled());
         tokio::select! {
             Err(refusal) = checking => Err(refusal),

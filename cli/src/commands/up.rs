@@ -69,7 +69,7 @@ impl Command {
         let (nats, worker, gateway) = started?;
         self.data.write(data_folder::GATEWAY_URL, &url)?;
         let (link, minutes) = (sign_in_link(gateway.service()).await?, LINK_LIFE.as_secs() / 60);
-        print::line(format_args!("{banner}\n  Console, for the next {minutes} minutes without the key:\n  {link}\n"))?;
+        print::announce(format!("{banner}\n  Console, for the next {minutes} minutes without the key:\n  {link}\n"));
 
         let serving = tokio::spawn(gateway.serve(listener, stop.drain.clone().cancelled_owned()));
         stop.drain.cancelled().await;

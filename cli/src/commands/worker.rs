@@ -38,10 +38,10 @@ impl Command {
             anyhow::Ok(worker)
         };
         let Some(worker) = stop.drain.run_until_cancelled(starting).await.transpose()? else { return Ok(()) };
-        print::line(format_args!(
+        print::announce(format!(
             "The worker is ready{}",
             probes.map(|it| format!(" at {}", it.url)).unwrap_or_default()
-        ))?;
+        ));
         stop.drain.cancelled().await;
         worker.drain_until(stop.force.cancelled()).await;
         Ok(())

@@ -20,6 +20,20 @@ export function containErrors(hasLoaded) {
     }
   );
 
+  // Node forgets whose microtask it was before it reports the error.
+  const queue = queueMicrotask;
+  globalThis.queueMicrotask = (task) => {
+    const call = runningCall();
+    if (!call) return queue(task);
+    queue(() => {
+      try {
+        task();
+      } catch (error) {
+        call.fail(error);
+      }
+    });
+  };
+
   process.on("uncaughtException", (error) => {
     const call = runningCall();
     if (call) return call.fail(error);

@@ -101,6 +101,7 @@ impl Gateway {
         closing.cancel();
         connections.close();
         let _ = tokio::time::timeout(settings.grace.unwrap_or(Duration::MAX), connections.wait()).await;
+        service.close().await;
         Ok(())
     }
 }

@@ -10,12 +10,12 @@ use toolfleet_protocol::{
 };
 use toolfleet_telemetry::{Front, Request};
 
-use super::{Caller, Service, Watch, approvals::wait_for_approval, repeat, unanswered::KeylessWrite};
+use super::{Caller, Service, Share, Watch, approvals::wait_for_approval, repeat, unanswered::KeylessWrite};
 
 /// The time that a call gets beyond its tool's timeout, unless it is detached.
 const TIME_TO_WAIT: Duration = Duration::from_secs(5 * 60);
 const DETACHED_DEADLINE: Duration = Duration::from_secs(24 * 3600);
-/// Larger arguments are checked off the threads that serve requests.
+/// Before larger arguments are stored, a keyed call looks for an earlier one.
 const LARGE_ARGUMENTS: usize = 256 * 1024;
 /// With this many of a lane's calls at workers, they take no more until some have run.
 const FULL_WAITING_ROOM: u64 = 512;
@@ -137,7 +137,8 @@ impl Service {
         }
         let may_join = submission.may_join && tool.effect == Effect::Write;
         let wants_fingerprint = tool.cache.is_some() || submission.idempotency_key.is_some() || may_join;
-        let (arguments, fingerprint) = check_arguments(&listed, submission.arguments.take(), wants_fingerprint).await;
+        let (arguments, fingerprint) =
+            check_arguments(self.share(&caller.tenant), &listed, submission.arguments.take(), wants_fingerprint).await;
         let keyless = fingerprint.as_ref().filter(|_| may_join);
         let keyless = keyless.map(|fingerprint| KeylessWrite::new(caller, &tool.slug, &submission, fingerprint));
         let accepted_at = Timestamp::now();
@@ -353,11 +354,12 @@ impl Submission {
 
 /// Gives the arguments as the tool should get them. If it is wanted, also their fingerprint: as sent, if they are refused.
 async fn check_arguments(
+    share: Share,
     listed: &Arc<Listed>,
     arguments: Option<Json>,
     wants_fingerprint: bool,
 ) -> (Result<Json, CallError>, Option<String>) {
-    let is_large = arguments.as_ref().is_some_and(|arguments| arguments.as_str().len() > LARGE_ARGUMENTS);
+    let size = arguments.as_ref().map_or(0, |arguments| arguments.as_str().len());
     let listed = listed.clone();
     let check = move || {
         let as_sent = wants_fingerprint.then(|| arguments.clone().unwrap_or_else(Json::empty_object));
@@ -366,9 +368,5 @@ async fn check_arguments(
         let fingerprint = as_sent.map(|as_sent| checked.as_ref().unwrap_or(&as_sent).fingerprint());
         (checked, fingerprint)
     };
-    if !is_large {
-        return check();
-    }
-    let checked = tokio::task::spawn_blocking(check).await;
-    checked.unwrap_or_else(|error| (Err(CallError::new(Code::Unavailable, error.to_string())), None))
+    share.process(size, check).await
 }

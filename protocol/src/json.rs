@@ -1,13 +1,14 @@
 //! JSON that is carried as text, so that numbers keep all their digits.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::{borrow::Cow, collections::BTreeMap, fmt, str::FromStr, sync::LazyLock};
 
+use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
 use crate::bounds;
 
-/// One valid JSON value, on one line, without spaces between its tokens.
+/// One valid JSON value, on one line, without spaces between its tokens. Its strings are [`well_formed`].
 #[derive(Clone, Serialize, utoipa::ToSchema)]
 #[schema(value_type = Value)]
 pub struct Json(Box<RawValue>);
@@ -74,6 +75,10 @@ impl Json {
     }
 
     fn compact(raw: Box<RawValue>, max_depth: usize) -> Result<Self, JsonError> {
+        let raw = match well_formed(raw.get().as_bytes()) {
+            Cow::Borrowed(_) => raw,
+            Cow::Owned(mended) => serde_json::from_slice(&mended)?,
+        };
         let text = raw.get();
         let bytes = text.as_bytes();
         let (mut kept, mut keep_from) = (String::new(), 0);
@@ -97,6 +102,34 @@ impl Json {
         }
         Ok(Self(RawValue::from_string(kept + &text[keep_from..])?))
     }
+}
+
+/// JSON text with `\ufffd` for each escape of half a surrogate pair, as JavaScript writes when it cuts an emoji.
+///
+/// Such text is valid JSON, but model providers and most parsers refuse it.
+pub fn well_formed(json: &[u8]) -> Cow<'_, [u8]> {
+    static ESCAPE: LazyLock<Finder> = LazyLock::new(|| Finder::new(br"\u"));
+    let unit = |at: usize| {
+        let digits = json.get(at..at + 6)?.strip_prefix(br"\u").filter(|digits| matches!(digits[0], b'd' | b'D'))?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let (mut mended, mut paired) = (Cow::Borrowed(json), None);
+    for at in ESCAPE.find_iter(json) {
+        let Some(half @ 0xD800..) = unit(at) else { continue };
+        if paired == Some(at) || is_escaped(json, at) {
+            continue;
+        } else if half < 0xDC00 && matches!(unit(at + 6), Some(0xDC00..)) {
+            paired = Some(at + 6);
+        } else {
+            mended.to_mut()[at..at + 6].copy_from_slice(br"\ufffd");
+        }
+    }
+    mended
+}
+
+/// Whether the byte at `at` of JSON text follows a backslash that escapes it.
+pub fn is_escaped(json: &[u8], at: usize) -> bool {
+    json[..at].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1
 }
 
 pub(crate) fn closing_quote(bytes: &[u8], mut at: usize) -> usize {
@@ -194,6 +227,15 @@ mod tests {
         fn layout_is_dropped_and_nothing_else(value in values()) {
             let json: Json = format!("{value:#}").parse().unwrap();
             prop_assert_eq!(json.as_str(), value.to_string());
+        }
+
+        #[test]
+        fn half_a_surrogate_pair_is_replaced_and_nothing_else(
+            units in prop::collection::vec(prop::sample::select(&[0xD83D_u16, 0xDE00, 0xD7FF, 0x5C, 0xE9][..]), 0..8),
+        ) {
+            let escape = |unit: &u16| if *unit == 0x5C { r"\\ud83d".into() } else { format!(r"\u{unit:04X}") };
+            let json: Json = format!("\"{}\"", units.iter().map(escape).collect::<String>()).parse().unwrap();
+            prop_assert_eq!(json.parse_as::<String>().unwrap(), String::from_utf16_lossy(&units).replace('\\', r"\ud83d"));
         }
 
         #[test]

@@ -30,7 +30,7 @@ pub use event::{Chunk, Decision, Event, EventLine, Events, Progress, WaitReason,
 pub use failure::{Failure, FailureKind};
 pub use file::{FileForm, FileInfo, FileReference};
 pub use id::{CallId, Class, Route};
-pub use json::{Json, JsonError};
+pub use json::{Json, JsonError, is_escaped, well_formed};
 pub use limit::{Limit, Rate, Rule, Scope, SharedBy};
 pub use names::{AccountName, InvalidName, Slug, Tenant};
 pub use pause::Pause;

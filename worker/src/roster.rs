@@ -107,7 +107,7 @@ impl Announcer {
     fn take_tools(&mut self) {
         let Toolset { tools, mut problems } = self.tools.borrow_and_update().clone();
         let secrets = tools.iter().flat_map(|tool| tool.secrets().iter().chain(tool.oauth_client_secret()));
-        *self.core.roster.1.write() = Arc::new(KnownSecrets::new(secrets.chain(&self.core.settings.secrets)));
+        *self.core.roster.1.write() = KnownSecrets::new(secrets.chain(&self.core.settings.secrets)).publish();
         let mut roster = HashMap::new();
         for tool in tools {
             let slug = tool.definition().slug.clone();

@@ -1,13 +1,16 @@
 //! What a tool is to a worker, whatever it is made of.
 
 mod builtin;
+mod deltas;
 mod output;
+mod records;
 mod run;
 mod scrub;
+mod secret;
 mod store;
 mod typed;
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use toolfleet_protocol::{Definition, Failure, Json, Problem, Timestamp};
@@ -16,6 +19,7 @@ pub use builtin::builtin_tools;
 pub use run::{Connection, Context, Run};
 pub(crate) use scrub::KnownSecrets;
 pub use scrub::Scrubber;
+pub use secret::Secret;
 pub use store::{Storage, Store};
 pub use typed::RustTool;
 
@@ -49,24 +53,4 @@ pub trait Tool: Send + Sync + 'static {
 pub struct Toolset {
     pub tools: Vec<Arc<dyn Tool>>,
     pub problems: Vec<Problem>,
-}
-
-/// Text that is not to be logged.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Secret(Arc<str>);
-
-impl Secret {
-    pub fn new(text: &str) -> Self {
-        Self(text.into())
-    }
-
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
-        to.write_str(scrub::MASK)
-    }
 }

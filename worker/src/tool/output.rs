@@ -2,11 +2,16 @@
 
 use std::mem;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::Notify;
-use toolfleet_protocol::{Chunk, Event, Events, Failure, Json, Progress, bounds};
+use toolfleet_protocol::{Events, Failure, Json, Progress, bounds};
 
-use super::scrub::{LONGEST_HEAD, Scrubber, masked};
+use super::{
+    Secret,
+    deltas::{self, Deltas, Part},
+    scrub::{LONGEST_HEAD, Scrubber, masked},
+    secret::LONGEST_ESCAPE,
+};
 
 /// A tool waits while this much of its output is unsent.
 const UNSENT_BYTES: usize = 4 << 20;
@@ -14,7 +19,7 @@ const UNSENT_BYTES: usize = 4 << 20;
 const EVENT_BYTES: usize = 16;
 
 pub struct Output {
-    scrubber: Scrubber,
+    scrubber: RwLock<Scrubber>,
     pending: Mutex<Pending>,
     filled: Notify,
     emptied: Notify,
@@ -27,19 +32,46 @@ struct Pending {
     held: Vec<u8>,
     /// The last bytes that were sent, in which a secret may have begun without being held back.
     sent: Vec<u8>,
+    deltas: Option<Box<Deltas>>,
     /// The call's arguments, as JSON.
     arguments: String,
     total_bytes: usize,
     closed: bool,
 }
 
-impl Output {
-    pub fn new(scrubber: Scrubber) -> Self {
-        Self { scrubber, pending: Mutex::default(), filled: Notify::new(), emptied: Notify::new() }
+impl Pending {
+    /// What can go out of the text so far, masked.
+    fn text(&mut self, bytes: &[u8], scrubber: &Scrubber) -> Option<Part> {
+        let (all, from) = ([&self.sent, &self.held, bytes].concat(), self.sent.len());
+        let begun = scrubber.unfinished(&all).min().unwrap_or(all.len());
+        // Only within one write, or a caller that guessed piece after piece would be let through the whole secret.
+        let is_echo = begun >= from && memchr::memmem::find(self.arguments.as_bytes(), &all[begun..]).is_some();
+        let whole = if is_echo { all.len() } else { begun };
+        let cut = if self.closed { all.len() } else { (whole - unfinished_character(&all[..whole])).max(from) };
+        let mut secrets = scrubber.find(&all);
+        secrets.retain(|secret| secret.end > from && secret.start < cut);
+        let cut = secrets.last().map_or(cut, |last| last.end.max(cut));
+        self.sent = all[cut.saturating_sub(LONGEST_HEAD).min(begun.saturating_sub(LONGEST_ESCAPE))..cut].to_vec();
+        self.held = all[cut..].to_vec();
+        Some(masked(&all[..cut], from, &secrets)).filter(|ready| !ready.is_empty()).map(Part::Text)
     }
 
-    pub fn scrubber(&self) -> &Scrubber {
-        &self.scrubber
+    fn push(&mut self, part: Part, scrubber: &Scrubber) {
+        self.deltas.get_or_insert_default().push(part, scrubber, &self.arguments, &mut self.events);
+    }
+}
+
+impl Output {
+    pub fn new(scrubber: Scrubber) -> Self {
+        Self { scrubber: scrubber.into(), pending: Mutex::default(), filled: Notify::new(), emptied: Notify::new() }
+    }
+
+    pub fn scrubber(&self) -> RwLockReadGuard<'_, Scrubber> {
+        self.scrubber.read()
+    }
+
+    pub fn keep_secret(&self, secret: &Secret) {
+        self.scrubber.write().add(secret);
     }
 
     /// What the caller sent is not held back, so that a plain echo does not even tell it of a secret's head.
@@ -48,35 +80,24 @@ impl Output {
     }
 
     pub async fn write(&self, bytes: &[u8]) -> Result<(), Failure> {
-        self.send(bytes.len(), |pending| {
-            let (all, from) = ([&pending.sent, &pending.held, bytes].concat(), pending.sent.len());
-            let begun = self.scrubber.unfinished_secret(&all).unwrap_or(all.len());
-            // Only within one write, or a caller that guessed piece after piece would be let through the whole secret.
-            let is_echo = begun >= from && memchr::memmem::find(pending.arguments.as_bytes(), &all[begun..]).is_some();
-            let whole = if is_echo { all.len() } else { begun };
-            let cut = (whole - unfinished_character(&all[..whole])).max(from);
-            let mut secrets = self.scrubber.find(&all);
-            secrets.retain(|secret| secret.end > from && secret.start < cut);
-            let cut = secrets.last().map_or(cut, |last| last.end.max(cut));
-            pending.sent = all[cut.saturating_sub(LONGEST_HEAD).min(begun)..cut].to_vec();
-            pending.held = all[cut..].to_vec();
-            let ready = masked(&all[..cut], from, &secrets);
-            (!ready.is_empty()).then(|| Event::Chunk(Chunk::of_bytes(ready)))
-        })
-        .await
+        self.send(bytes.len(), |pending, scrubber| pending.text(bytes, scrubber)).await
     }
 
     pub async fn data(&self, data: Json) -> Result<(), Failure> {
-        self.send(data.as_str().len(), |_| Some(Event::Chunk(Chunk::Data(self.scrubber.json(data))))).await
+        self.send(data.as_str().len(), |_, scrubber| Some(Part::Data(scrubber.json(data)))).await
     }
 
     pub async fn progress(&self, mut progress: Progress) -> Result<(), Failure> {
-        progress.message = progress.message.map(|message| self.scrubber.text(message));
+        progress.message = progress.message.map(|message| self.scrubber().text(message));
         progress.progress = if progress.progress.is_finite() { progress.progress } else { 0.0 };
-        self.send(progress.message.as_ref().map_or(0, String::len), |_| Some(Event::Progress(progress))).await
+        self.send(progress.message.as_ref().map_or(0, String::len), |_, _| Some(Part::Progress(progress))).await
     }
 
-    async fn send(&self, size: usize, event: impl FnOnce(&mut Pending) -> Option<Event>) -> Result<(), Failure> {
+    async fn send(
+        &self,
+        size: usize,
+        part: impl FnOnce(&mut Pending, &Scrubber) -> Option<Part>,
+    ) -> Result<(), Failure> {
         // A tool that sends in a tight loop must still let its output out.
         tokio::task::coop::consume_budget().await;
         loop {
@@ -91,8 +112,9 @@ impl Output {
                     if pending.total_bytes > bounds::RESULT_BYTES + UNSENT_BYTES / 4 {
                         return Err(Failure::too_large());
                     }
-                    if let Some(event) = event(&mut pending) {
-                        pending.events.push(&event);
+                    let scrubber = self.scrubber();
+                    if let Some(part) = part(&mut pending, &scrubber) {
+                        pending.push(part, &scrubber);
                         self.filled.notify_one();
                     }
                     return Ok(());
@@ -118,20 +140,24 @@ impl Output {
     /// Ends the output, and gives the result as a caller may see it: within the limit, and free of secrets.
     pub fn close(&self, result: Result<Json, Failure>) -> Result<Json, Failure> {
         let mut pending = self.pending.lock();
+        let scrubber = self.scrubber();
         pending.closed = true;
-        let held = self.scrubber.bytes(mem::take(&mut pending.held));
-        if !held.is_empty() {
-            pending.events.push(&Event::Chunk(Chunk::of_bytes(held)));
+        if !pending.held.is_empty()
+            && let Some(rest) = pending.text(&[], &scrubber)
+        {
+            pending.push(rest, &scrubber);
         }
+        let had_deltas = pending.deltas.take().is_some_and(|deltas| deltas.close(&scrubber, &mut pending.events));
         let overflowed = pending.total_bytes > bounds::RESULT_BYTES + UNSENT_BYTES / 4;
         drop(pending);
         self.emptied.notify_waiters();
+        let scrub = |data| deltas::scrub_result(scrubber.json(data), had_deltas, &scrubber);
         match result {
             Ok(data) if overflowed || !fits(&data) => Err(Failure::too_large()),
-            Ok(data) => Ok(self.scrubber.json(data)),
+            Ok(data) => Ok(scrub(data)),
             Err(failure) => Err(Failure {
-                message: self.scrubber.text(failure.message),
-                data: failure.data.filter(fits).map(|data| self.scrubber.json(data)),
+                message: deltas::scrub_text(scrubber.text(failure.message), &scrubber),
+                data: failure.data.filter(fits).map(scrub),
                 ..failure
             }),
         }
@@ -165,12 +191,14 @@ mod tests {
     use base64::prelude::*;
     use futures::FutureExt;
     use proptest::{prelude::*, test_runner::RngSeed};
-    use toolfleet_protocol::EventLine;
+    use serde_json::json;
+    use toolfleet_protocol::{Chunk, Event, EventLine};
 
     use super::*;
-    use crate::{Secret, tool::KnownSecrets};
+    use crate::tool::KnownSecrets;
 
     const FLEET_KEY: &str = "the-fleets-own-key-0123456789";
+    const KEY: &str = "sk-0123456789/abcdefghijklmnop";
     const HOOK: &str = "https://hooks.example/T0/a1b2c3d4e5f6";
 
     fn output(own: &[&str], arguments: &str) -> Output {
@@ -240,6 +268,38 @@ mod tests {
         }
 
         #[test]
+        fn a_password_that_is_a_word_is_masked_only_as_a_whole_word(piece in 1..40usize) {
+            let text = "postgresql, mypostgres, postgres_fdw, app:postgres@db, postgres";
+            let said = joined(&chunks_of(text.as_bytes(), piece, &["postgres"]));
+            prop_assert_eq!(said, b"postgresql, mypostgres, postgres_fdw, app:[secret]@db, [secret]");
+        }
+
+        #[test]
+        fn a_secret_is_masked_across_the_deltas_of_any_stream(delta in 4..20usize, piece in 1..200usize, form in 0..4usize) {
+            let text = format!("The key is {KEY}, so keep it.");
+            let (start, end) = [
+                ("event: delta\r\ndata: {\"type\": \"text\", \"choices\": [{\"delta\": {\"n\": [1], \"text\": \"", "\"}}]}\r\n\r\n"),
+                ("{\"response\":\"", "\",\"done\":false}\n"),
+                ("data: ", "\n\n"),
+                ("0:\"", "\"\n"),
+            ][form];
+            let record = |delta: &[u8]| [start.as_bytes(), delta, end.as_bytes()].concat();
+            let stream: Vec<u8> = text.as_bytes().chunks(delta).flat_map(record).collect();
+            let streamed = String::from_utf8(joined(&chunks_of(&stream, piece, &[KEY]))).unwrap();
+            let result = output(&[KEY], "").close(Ok(Json::of(str::from_utf8(&stream).unwrap()))).unwrap();
+            let deltas = |stream: &str| stream.replace(start, "").replace(end, "");
+            prop_assert_eq!(deltas(&result.parse_as::<String>().unwrap()), "The key is [secret], so keep it.");
+            let said = deltas(&streamed);
+            let start = said.strip_prefix("The key is ").and_then(|it| it.strip_suffix("[secret], so keep it."));
+            prop_assert!(start.is_some_and(|start| start.len() <= 3), "{said}");
+        }
+
+        #[test]
+        fn records_without_a_secret_come_out_exactly(text in r#"(data: |[{}\[\]",:\\\né]|sk-0|12345){0,30}"#, piece in 1..9usize) {
+            prop_assert_eq!(joined(&chunks_of(text.as_bytes(), piece, &[KEY])), text.into_bytes());
+        }
+
+        #[test]
         fn secrets_that_overlap_are_both_masked(piece in 1..40usize) {
             let own = ["key:inner-secret:and-more", "inner-secret", "more-of-another"];
             let said = joined(&chunks_of(b"<key:inner-secret:and-more-of-another> key:inner-secret", piece, &own));
@@ -259,6 +319,39 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn a_secret_is_masked_across_data_chunks_and_in_the_result_that_lists_them() {
+        let output = output(&[KEY], "");
+        let chunks = |deltas: &[&str]| Vec::from_iter(deltas.iter().map(|it| Json::of(&json!({"n": 1, "text": it}))));
+        let sent = chunks(&["use ", "s", "k-0123", "456789/abcdefghijklmn", "op now", " or sk-01"]);
+        sent.iter().for_each(|chunk| output.data(chunk.clone()).now_or_never().unwrap().unwrap());
+        let expected = chunks(&["use ", "[secret]", "", "", " now", " or sk-01"]);
+        let events = |chunks: &[Json]| Vec::from_iter(chunks.iter().cloned().map(Chunk::Data));
+        assert_eq!(taken(&output), events(&expected[..5]));
+        assert_eq!(output.close(Ok(Json::of(&sent))), Ok(Json::of(&expected)));
+        assert_eq!(taken(&output), events(&expected[5..]));
+    }
+
+    #[test]
+    fn a_secret_is_masked_across_progress_messages() {
+        let output = output(&[KEY], "");
+        for message in [&KEY[..9], &KEY[9..]] {
+            let progress = Progress { message: Some(message.into()), ..Progress::default() };
+            output.progress(progress).now_or_never().unwrap().unwrap();
+        }
+        output.close(Ok(Json::null())).unwrap();
+        let said = String::from_utf8(output.take().as_bytes().into()).unwrap();
+        assert!(said.contains(r#""message":"[secret]""#) && said.contains(r#""message":"""#), "{said}");
+    }
+
+    #[test]
+    fn a_field_that_is_never_continued_stops_holding_a_stream_back() {
+        let output = output(&[KEY], "");
+        assert_eq!(say(&output, "data: {\"model\":\"sk-0\"}\n\n"), "");
+        let said: String = (0..40).map(|_| say(&output, "data: {\"text\":\"more\"}\n\n")).collect();
+        assert_eq!((said.matches("sk-0").count(), said.matches("more").count()), (1, 40));
     }
 
     #[test]

@@ -122,6 +122,11 @@ impl Run {
         Store::new(&self.0.context, &self.0.toolkit)
     }
 
+    /// Has one more secret removed from all that this attempt says from now on, such as a token that it has made.
+    pub fn keep_secret(&self, secret: &str) {
+        self.0.output.keep_secret(&Secret::new(secret));
+    }
+
     /// Sends text as one chunk.
     pub async fn text(&self, text: &str) -> Result<(), Failure> {
         self.write(text.as_bytes()).await

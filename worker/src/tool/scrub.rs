@@ -5,64 +5,79 @@ use std::{ops::Range, sync::Arc};
 use aho_corasick::AhoCorasick;
 use base64::prelude::*;
 use memchr::memmem;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::{Deserialize, Serialize};
-use toolfleet_protocol::Json;
+use parking_lot::RwLock;
+use toolfleet_protocol::{Json, is_escaped};
 
-use super::Secret;
+use super::secret::{MASK, Secret, Spelling};
 
-pub const MASK: &str = "[secret]";
-
-/// Shorter values, such as a region or a port, would match ordinary output.
-const SHORTEST_OWN: usize = 8;
 /// One toolkit's weak password must not garble what the others say.
-const SHORTEST_FOREIGN: usize = 12;
+const SHORTEST_FOREIGN_WORD: usize = 12;
 /// How much of a secret decides whether output is held back as its start. A caller sees where chunks end, and so could
 /// spell out every byte that has a say in it, through any tool that echoes. Fewer would hold back ordinary words.
-const HEAD: usize = 4;
+pub const HEAD: usize = 4;
 /// A head also takes in the scheme of a URL, up to this long.
 const LONGEST_SCHEME: usize = 20;
+const SCHEME_ENDS: [&str; 8] =
+    ["://", r":\/\/", r":\\/\\/", "%3A%2F%2F", "%3a%2f%2f", "%3A//", "%253A%252F%252F", ":&#x2f;&#x2f;"];
 pub const LONGEST_HEAD: usize = LONGEST_SCHEME + HEAD;
-const RESERVED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// For output that belongs to no call, such as what a tool's process prints.
+static OF_THE_PROCESS: RwLock<Option<Arc<KnownSecrets>>> = RwLock::new(None);
 
 /// All the secrets that a worker knows: the fleet's, and every toolkit's.
 #[derive(Default)]
 pub struct KnownSecrets {
-    spellings: Vec<String>,
+    spellings: Vec<Spelling>,
     /// Finds the head of each spelling.
     heads: Option<AhoCorasick>,
 }
 
+/// Removes the given secrets, and those that this process's worker knows.
 pub struct Scrubber {
-    own: Vec<String>,
+    own: Vec<Secret>,
     known: Option<Arc<KnownSecrets>>,
 }
 
 impl KnownSecrets {
     pub fn new<'a>(secrets: impl Iterator<Item = &'a Secret>) -> Self {
-        let spellings = spellings(secrets, SHORTEST_FOREIGN);
-        Self { heads: AhoCorasick::new(spellings.iter().map(|it| head(it.as_bytes()))).ok(), spellings }
+        let mut secrets: Vec<_> = secrets.collect();
+        secrets.sort_unstable_by_key(|secret| secret.expose());
+        secrets.dedup();
+        let is_telling = |it: &&Spelling| !it.is_word || it.bytes().len() >= SHORTEST_FOREIGN_WORD;
+        let spellings: Vec<_> = secrets.into_iter().flat_map(Secret::spellings).filter(is_telling).cloned().collect();
+        Self { heads: AhoCorasick::new(spellings.iter().map(|it| head(it.bytes()))).ok(), spellings }
+    }
+
+    /// Makes these the secrets that any [`Scrubber`] knows.
+    pub fn publish(self) -> Arc<Self> {
+        OF_THE_PROCESS.write().insert(Arc::new(self)).clone()
     }
 
     /// Each place where a spelling may start, and that spelling.
-    fn candidates<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = (usize, &'a [u8])> {
-        let found = self.heads.iter().flat_map(move |heads| heads.find_overlapping_iter(bytes));
-        found.map(|head| (head.start(), self.spellings[head.pattern()].as_bytes()))
+    fn candidates<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = (usize, &'a Spelling)> {
+        let heads = self.heads.iter().filter(|_| !self.spellings.is_empty());
+        let found = heads.flat_map(move |heads| heads.find_overlapping_iter(bytes));
+        found.map(|head| (head.start(), &self.spellings[head.pattern()]))
     }
 }
 
 impl Scrubber {
     pub fn new<'a>(own: impl Iterator<Item = &'a Secret>) -> Self {
-        Self { own: spellings(own, SHORTEST_OWN), known: None }
+        Self { own: own.cloned().collect(), known: None }
     }
 
     pub(crate) fn knowing(self, known: Arc<KnownSecrets>) -> Self {
         Self { known: Some(known), ..self }
     }
 
+    pub(crate) fn add(&mut self, secret: &Secret) {
+        if !self.own.contains(secret) {
+            self.own.push(secret.clone());
+        }
+    }
+
     pub fn bytes(&self, bytes: Vec<u8>) -> Vec<u8> {
-        let secrets = self.find(&bytes);
-        if secrets.is_empty() { bytes } else { masked(&bytes, 0, &secrets) }
+        self.changed(&bytes).unwrap_or(bytes)
     }
 
     pub fn text(&self, text: String) -> String {
@@ -70,40 +85,31 @@ impl Scrubber {
     }
 
     pub fn json(&self, json: Json) -> Json {
-        let json = self.binary(&json).unwrap_or(json);
-        let secrets = self.find(json.as_str().as_bytes());
-        if secrets.is_empty() {
-            return json;
-        }
-        let masked = masked(json.as_str().as_bytes(), 0, &secrets);
-        // A secret that stood as a number leaves no valid JSON behind.
-        Json::from_slice(&masked).unwrap_or_else(|_| Json::of(&String::from_utf8_lossy(&masked)))
+        // Bytes are masked as bytes, so that they can still be decoded.
+        let json = rewrite_strings(json, r#""base64":""#, |mut base64| {
+            base64.retain(|letter| !letter.is_ascii_whitespace());
+            Some(BASE64_STANDARD.encode(self.changed(&BASE64_STANDARD.decode(base64).ok()?)?))
+        });
+        let Some(masked) = self.changed(json.as_str().as_bytes()) else { return json };
+        Json::from_slice(&masked).unwrap_or_else(|_| with_quoted_masks(&masked))
     }
 
-    /// A result that is bytes, if a secret had to be taken out of them.
-    fn binary(&self, json: &Json) -> Option<Json> {
-        #[derive(Serialize, Deserialize)]
-        #[serde(deny_unknown_fields)]
-        struct Binary<'a> {
-            media_type: String,
-            base64: &'a str,
-        }
-        let text = Some(json.as_str()).filter(|text| text.starts_with(r#"{"media_type":"#))?;
-        let Binary { media_type, base64 } = serde_json::from_str(text).ok()?;
-        let bytes = BASE64_STANDARD.decode(base64).ok()?;
-        let secrets = Some(self.find(&bytes)).filter(|secrets| !secrets.is_empty())?;
-        Some(Json::of(&Binary { media_type, base64: &BASE64_STANDARD.encode(masked(&bytes, 0, &secrets)) }))
+    fn changed(&self, bytes: &[u8]) -> Option<Vec<u8>> {
+        let secrets = self.find(bytes);
+        (!secrets.is_empty()).then(|| masked(bytes, 0, &secrets))
     }
 
     /// Where the secrets are, in order. Those that overlap count as one.
     pub fn find(&self, bytes: &[u8]) -> Vec<Range<usize>> {
-        let own = self.own.iter().flat_map(|own| memmem::find_iter(bytes, own).map(|at| at..at + own.len()));
-        let known = self
-            .known
-            .iter()
-            .flat_map(|known| known.candidates(bytes))
-            .filter(|(at, spelling)| bytes[*at..].starts_with(spelling));
-        let mut found: Vec<_> = own.chain(known.map(|(at, spelling)| at..at + spelling.len())).collect();
+        let of_the_process = if self.known.is_none() { OF_THE_PROCESS.read().clone() } else { None };
+        let known = self.known.iter().chain(&of_the_process).flat_map(|known| known.candidates(bytes));
+        let own = self.own.iter().flat_map(Secret::spellings).filter(|own| own.bytes().len() <= bytes.len());
+        let mut found: Vec<_> = own
+            .flat_map(|own| own.finder.find_iter(bytes).map(move |at| (at, own)))
+            .chain(known.filter(|(at, spelling)| bytes[*at..].starts_with(spelling.bytes())))
+            .filter(|(at, spelling)| spelling.counts_at(bytes, *at))
+            .map(|(at, spelling)| at..at + spelling.bytes().len())
+            .collect();
         found.sort_by_key(|span| span.start);
         found.dedup_by(|later, earlier| {
             let overlaps = later.start < earlier.end;
@@ -113,30 +119,35 @@ impl Scrubber {
         found
     }
 
-    /// Where the earliest secret starts that `bytes` may end in the middle of. A foreign one needs its whole head.
-    pub fn unfinished_secret(&self, bytes: &[u8]) -> Option<usize> {
-        let own = self.own.iter().map(String::as_bytes).flat_map(|own| {
-            let from = bytes.len().saturating_sub(own.len());
-            memchr::memchr_iter(own[0], &bytes[from..]).map(move |at| (from + at, own))
+    /// Where each secret starts that `bytes` may end in the middle of. One that is foreign, or in base64, needs
+    /// its whole head.
+    pub(super) fn unfinished<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = usize> {
+        let own = self.own.iter().flat_map(move |secret| {
+            secret.spellings().iter().flat_map(move |own| {
+                let (first, from) = (own.bytes()[0], bytes.len().saturating_sub(own.bytes().len()));
+                let shortest = if secret.expose().as_bytes()[0] == first { 1 } else { HEAD };
+                let starts = memchr::memchr_iter(first, &bytes[from..]).map(move |at| (from + at, own));
+                starts.filter(move |(at, _)| bytes.len() - at >= shortest)
+            })
         });
         let known = self.known.iter().flat_map(|known| known.candidates(bytes));
-        own.chain(known).filter(|(at, spelling)| may_become(&bytes[*at..], spelling)).map(|(at, _)| at).min()
+        own.chain(known).filter(|(at, spelling)| may_become(&bytes[*at..], spelling)).map(|(at, _)| at)
     }
 }
 
 /// Past the head, only the breaks between words are compared: they let ordinary text go, and tell little of a secret.
-fn may_become(start: &[u8], spelling: &[u8]) -> bool {
+fn may_become(start: &[u8], spelling: &Spelling) -> bool {
     let word_break = |byte: &u8| Some(*byte).filter(|byte| byte.is_ascii_whitespace() || *byte == b'"');
-    start.len() < spelling.len()
-        && start.iter().zip(head(spelling)).all(|(said, secret)| said == secret)
-        && start.iter().zip(spelling).all(|(said, secret)| word_break(said) == word_break(secret))
+    // Only the byte after a word tells whether it is whole.
+    start.len() < spelling.bytes().len() + usize::from(spelling.is_word)
+        && start.iter().zip(head(spelling.bytes())).all(|(said, secret)| said == secret)
+        && start.iter().zip(spelling.bytes()).all(|(said, secret)| word_break(said) == word_break(secret))
 }
 
 /// Every link in a tool's output starts as a webhook's address does, so the scheme does not count.
 fn head(spelling: &[u8]) -> &[u8] {
     let name = spelling.iter().take_while(|byte| byte.is_ascii_lowercase()).count();
-    let mark =
-        ["://", r":\/\/", r":\\/\\/", "%3A%2F%2F"].into_iter().find(|it| spelling[name..].starts_with(it.as_bytes()));
+    let mark = SCHEME_ENDS.into_iter().find(|it| spelling[name..].starts_with(it.as_bytes()));
     let scheme = mark.map(|mark| name + mark.len()).filter(|length| *length <= LONGEST_SCHEME);
     &spelling[..spelling.len().min(scheme.unwrap_or(0) + HEAD)]
 }
@@ -153,47 +164,94 @@ pub fn masked(bytes: &[u8], mut from: usize, secrets: &[Range<usize>]) -> Vec<u8
     masked
 }
 
-/// Each secret as it is, as URLs spell it, and as JSON does: once, and twice for JSON that is printed inside a result.
-fn spellings<'a>(secrets: impl Iterator<Item = &'a Secret>, shortest: usize) -> Vec<String> {
-    let mut secrets: Vec<_> = secrets.map(Secret::expose).filter(|secret| secret.len() >= shortest).collect();
-    secrets.sort_unstable();
-    secrets.dedup();
-    let mut spellings = Vec::new();
-    for secret in secrets {
-        let in_url = utf8_percent_encode(secret, RESERVED_IN_URLS).to_string();
-        if in_url != secret {
-            let in_json = [escaped(secret), escaped(secret).replace('/', "\\/")];
-            spellings.extend(in_json.iter().map(|once| escaped(once)).chain(in_json.clone()).chain([secret.into()]));
-        }
-        spellings.push(in_url);
+/// A secret that stood as a number leaves no valid JSON behind, until its mask is a string.
+fn with_quoted_masks(json: &[u8]) -> Json {
+    let text = String::from_utf8_lossy(json);
+    let (mut quoted, mut from, mut is_in_string) = (String::new(), 0, false);
+    for end in quotes(json, 0..json.len()).chain([json.len()]) {
+        let part = String::from_utf8_lossy(&json[from..end]);
+        quoted += &if is_in_string { part.into_owned() } else { part.replace(MASK, Json::of(MASK).as_str()) };
+        (from, is_in_string) = (end, !is_in_string);
     }
-    spellings.sort_unstable();
-    spellings.dedup();
-    spellings
+    quoted.parse().unwrap_or_else(|_| Json::of(&text))
 }
 
-fn escaped(text: &str) -> String {
-    let quoted = Json::of(text);
-    quoted.as_str()[1..quoted.as_str().len() - 1].to_owned()
+/// Gives `rewrite` each string in which `mark` ends, and puts what it returns in that string's place.
+pub fn rewrite_strings(json: Json, mark: &str, rewrite: impl Fn(String) -> Option<String>) -> Json {
+    let (text, bytes) = (json.as_str(), json.as_str().as_bytes());
+    let (mut rewritten, mut copied, mut searched) = (String::new(), 0, 0);
+    while let Some(inside) = memmem::find(&bytes[searched..], mark.as_bytes()).map(|at| searched + at + mark.len())
+        && let Some(start) = quotes(bytes, searched..inside).next_back()
+        && let Some(end) = quotes(bytes, inside..bytes.len()).next()
+    {
+        searched = end + 1;
+        if let Some(new) = serde_json::from_str(&text[start..searched]).ok().and_then(&rewrite) {
+            rewritten.extend([&text[copied..start], Json::of(&new).as_str()]);
+            copied = searched;
+        }
+    }
+    if copied == 0 { json } else { (rewritten + &text[copied..]).parse().unwrap_or(json) }
+}
+
+/// The quotes that start or end a string.
+fn quotes(json: &[u8], within: Range<usize>) -> impl DoubleEndedIterator<Item = usize> {
+    let all = memchr::memchr_iter(b'"', &json[within.clone()]).map(move |at| within.start + at);
+    all.filter(|at| !is_escaped(json, *at))
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
     use serde_json::json;
 
     use super::*;
+
+    fn scrubber(secrets: &[&str]) -> Scrubber {
+        Scrubber::new(Vec::from_iter(secrets.iter().copied().map(Secret::new)).iter())
+    }
 
     #[test]
     fn every_spelling_is_masked() {
         let secrets = [Secret::new("a/b\"c d+long-key"), Secret::new("eu-1")];
         let as_known = Scrubber::new([].iter()).knowing(Arc::new(KnownSecrets::new(secrets.iter())));
         for scrubber in [Scrubber::new(secrets.iter()), as_known] {
-            assert_eq!(scrubber.text("?k=a%2Fb%22c%20d%2Blong-key in eu-1".into()), "?k=[secret] in eu-1");
+            for spelling in
+                ["a%2Fb%22c%20d%2B", "a/b%22c%20d%2B", "a%2Fb%22c+d%2B", "a%2fb%22c%20d%2b", "a&#x2f;b&quot;c d+"]
+            {
+                assert_eq!(scrubber.text(format!("?k={spelling}long-key in eu-1")), "?k=[secret] in eu-1");
+            }
             let printed = json!({"key": secrets[0].expose()}).to_string();
             let result = scrubber.json(Json::of(&json!([secrets[0].expose(), printed])));
             assert_eq!(result, Json::of(&json!(["[secret]", r#"{"key":"[secret]"}"#])));
-            let binary = |text: &str| Json::of(&json!({"media_type": "a/b", "base64": BASE64_STANDARD.encode(text)}));
-            assert_eq!(scrubber.json(binary("\0a/b\"c d+long-key")), binary("\0[secret]"));
+            let file =
+                |text: &str| Json::of(&json!([{"$file": {"base64": BASE64_STANDARD.encode(text)}}, {"base64": ""}]));
+            assert_eq!(scrubber.json(file("\0a/b\"c d+long-key")), file("\0[secret]"));
+        }
+        assert_eq!(scrubber(&["pässword&1"]).text(r"p\u00e4ssword&1 p\u00e4ssword\u00261".into()), "[secret] [secret]");
+    }
+
+    #[test]
+    fn a_word_is_masked_only_where_it_is_whole() {
+        let scrubber = scrubber(&["postgres", "hunter2", "12345678"]);
+        for kept in ["postgresql 16", "libpostgres", "postgres_fdw", "hunter22", "9123456789", "cG9zdGdyZXNxbA=="] {
+            assert_eq!(scrubber.text(kept.into()), kept);
+        }
+        for start in ["", "app:", r"a\n", "app%3A", r"\u003e", "\x1b[1;31m", "密码"] {
+            assert_eq!(scrubber.text(format!("{start}postgres@db hunter2")), format!("{start}[secret]@db [secret]"));
+        }
+        let result = scrubber.json(Json::of(&json!({"pin": 12345678, "said": "\"12345678", "at": 1712345678})));
+        assert_eq!(result, Json::of(&json!({"pin": "[secret]", "said": "\"[secret]", "at": 1712345678})));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_key_is_masked_wherever_it_stands_in_base64(before in "[a-z:]{0,6}", key in "[!-~]{16,30}", after in "[a-z]{0,3}") {
+            for encoding in [BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD] {
+                let said = scrubber(&[&key]).text(encoding.encode(format!("{before}{key}{after}")));
+                prop_assert!(said.len() <= MASK.len() + (before.len() + after.len()) * 4 / 3 + 6, "{said}");
+            }
         }
     }
 }

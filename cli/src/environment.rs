@@ -19,11 +19,9 @@ pub unsafe fn load() -> Result<()> {
             unsafe { env::remove_var(name) };
         }
     }
-    // A folder of this name is a Python environment.
-    let file = Path::new(".env");
-    let variables = if file.is_dir() { Ok(Vec::new()) } else { toolfleet_runners::read_env_file(file) };
+    let lookup = |name: &str, earlier: Option<&str>| Ok(env::var(name).ok().or(earlier.map(Into::into)));
+    let variables = toolfleet_runners::read_env_file(Path::new(".env"), lookup);
     for (name, value) in variables.map_err(|problem| anyhow!("{problem}"))? {
-        anyhow::ensure!(!value.contains('\0'), ".env: the value of {name} holds a NUL character");
         if env::var_os(&name).is_none() && !is_blank(&name, value.as_bytes()) {
             unsafe { env::set_var(name, value) };
         }

@@ -138,9 +138,9 @@ proptest! {
 
     #[test]
     fn an_env_file(value in text(), rest in prop::collection::vec(text(), 0..4)) {
-        let quoted = value.replace('\\', "\\\\").replace('"', "\\\"");
+        let quoted = value.replace('\\', "\\\\").replace('"', "\\\"").replace('$', "\\$");
         let sandbox = Sandbox::with(&[(".env", &format!("B=\"{quoted}\"\nA={}", rest.concat()))]);
-        match read_env_file(&sandbox.path(".env")) {
+        match read_env_file(&sandbox.path(".env"), |_, earlier| Ok(earlier.map(Into::into))) {
             Ok(variables) => prop_assert_eq!(&variables[0], &("B".into(), value)),
             Err(problem) => prop_assert!(problem.line > Some(1) || value.contains('\0')),
         }

@@ -16,6 +16,7 @@ mod payload;
 mod process;
 mod ready;
 mod resident;
+mod restrictions;
 mod slug;
 mod template;
 mod text;

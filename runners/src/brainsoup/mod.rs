@@ -14,7 +14,7 @@ use toolfleet_worker::Run;
 
 use crate::{
     command::{self, Printed, Program, argument_variable},
-    payload, slug, text,
+    payload, restrictions, slug, text,
     toolkit::{Broken, Draft, Found, Runner, Toolkit},
 };
 use script::Script;
@@ -74,14 +74,33 @@ pub fn load(toolkit: &Toolkit) -> Found {
     };
     let names: Vec<_> = manifest.functions.iter().map(|function| (&function.name, &function.name)).collect();
     let slugs = slug::derive_all(&toolkit.name, &names);
-    let tool = |(function, slug): (Function, Slug)| {
+    // The format has no restrictions, but people add them to their files.
+    let written: Value = serde_json::from_str(&text).unwrap_or_default();
+    let functions = written.get("functions").unwrap_or(&written["Functions"]);
+    let tool = |(index, (function, slug)): (usize, (Function, Slug))| {
         let line = text.find(Json::of(&function.name).as_str()).map(|at| text::line_at(&text, at));
-        draft(toolkit, manifest.description.as_deref(), function, slug.clone(), line).map_err(|message| Broken {
-            problem: toolkit.problem(FILE, line, format!("`{slug}`: {message}")),
-            slug: Some(slug),
-        })
+        let is_allowed = is_allowed([&written, &functions[index]]);
+        if is_allowed != Ok(true) {
+            toolkit.leave_out(&slug);
+        }
+        let draft = match is_allowed {
+            Ok(false) => return None,
+            Ok(true) => draft(toolkit, manifest.description.as_deref(), function, slug.clone(), line),
+            Err(why) => Err(why),
+        };
+        let problem = |message| toolkit.problem(FILE, line, format!("`{slug}`: {message}"));
+        Some(draft.map_err(|message| Broken { problem: problem(message), slug: Some(slug.clone()) }))
     };
-    manifest.functions.into_iter().zip(slugs).map(tool).collect()
+    manifest.functions.into_iter().zip(slugs).enumerate().filter_map(tool).collect()
+}
+
+/// Whether neither the manifest nor the function is switched off.
+fn is_allowed(levels: [&Value; 2]) -> Result<bool, String> {
+    let objects = || levels.into_iter().filter_map(Value::as_object);
+    if objects().any(restrictions::is_off) {
+        return Ok(false);
+    }
+    objects().flatten().try_for_each(|(key, value)| restrictions::check_unknown(key, value)).map(|()| true)
 }
 
 fn draft(

@@ -132,7 +132,7 @@ impl Entries {
 }
 
 impl Entry {
-    fn update(&mut self, Loaded { tools, broken, sources }: Loaded) {
+    fn update(&mut self, Loaded { tools, broken, sources, may_stay }: Loaded) {
         let mut old: HashMap<_, _> = self.tools.drain(..).map(|tool| (tool.definition().slug.clone(), tool)).collect();
         for mut tool in tools {
             // A file that is moved back into place has an old date, but is a deliberate edit all the same.
@@ -143,6 +143,7 @@ impl Entry {
             self.tools.push(Arc::new(tool));
         }
         let is_broken = |slug: &Slug| broken.iter().any(|broken| broken.slug.as_ref().is_none_or(|own| own == slug));
+        old.retain(|_, last_good| may_stay(&last_good.draft));
         self.tools.extend(old.into_iter().filter(|(slug, _)| is_broken(slug)).map(|(_, last_good)| last_good));
         self.problems = broken.into_iter().map(|broken| broken.problem).collect();
         (self.sources, self.is_loading) = (sources, false);
@@ -153,7 +154,12 @@ async fn load(folder: Folder, name: String, reload: Reload) -> (String, Loaded) 
     let loaded = AssertUnwindSafe(toolkit::load(folder.path, name.clone(), folder.only, reload)).catch_unwind().await;
     let loaded = loaded.unwrap_or_else(|_| {
         let problem = Problem { source: name.clone(), line: None, message: "loading it crashed: see the log".into() };
-        Loaded { tools: Vec::new(), broken: vec![problem.into()], sources: Sources::default() }
+        Loaded {
+            tools: Vec::new(),
+            broken: vec![problem.into()],
+            sources: Sources::default(),
+            may_stay: Box::new(|_| true),
+        }
     });
     (name, loaded)
 }

@@ -25,6 +25,7 @@ impl Address {
             false => error,
         })?;
         let (base, rest) = (parse_url(&base)?, compiler.compile(rest, Place::Url)?);
+        env.note_url(&base);
         Ok(Self { fixed: rest.as_literal().and_then(|rest| join(&base, rest).ok()), base, rest })
     }
 

@@ -73,7 +73,12 @@ impl Interpreter {
     /// Sends `request`, and gives the call's result.
     pub async fn exchange(&self, request: Request, scope: &Scope, run: &Run) -> Result<Json, Failure> {
         let mut journey = Journey::default();
+        let is_json = request.is_json();
         let outcome = match request.send(run, &mut journey).await {
+            Ok(response) if is_json && journey.redirected && response::is_web_page(&response) => {
+                let page = format!("{}{}", host(response.url()), response.url().path());
+                Err(Failure::failed(format!("the request was redirected to the web page {page}, perhaps to sign in")))
+            }
             Ok(response) => {
                 let spent = status::quota_spent_for(response.headers());
                 let outcome = self.read(response, scope, run).await;

@@ -61,6 +61,12 @@ impl Request {
         self.headers.try_append(name, value).map(drop).map_err(|_| Failure::rejected("there are too many headers"))
     }
 
+    /// Whether it sends JSON or asks for it.
+    pub(super) fn is_json(&self) -> bool {
+        let media_types = [header::ACCEPT, header::CONTENT_TYPE].map(|name| self.headers.get(name));
+        media_types.into_iter().flatten().any(|name| name.to_str().is_ok_and(|name| name.contains("json")))
+    }
+
     /// Gives the answer at the end of the redirects.
     pub(super) async fn send(mut self, run: &Run, journey: &mut Journey) -> Result<Response, Failure> {
         if let Some(trace) = &run.context().trace {
@@ -107,7 +113,10 @@ impl Request {
         let Some(next) = next.filter(|next| next.scheme() == "https" || next.scheme() == self.url.scheme()) else {
             return refuse("its address is invalid or less secure");
         };
-        if status == 303 && self.method != Method::HEAD || status == 302 && self.method == Method::POST {
+        // From http to https, or to add a slash. Such a 302 does not lead to the page that follows a write.
+        let has_moved = next.path().trim_end_matches('/') == self.url.path().trim_end_matches('/')
+            && next[..url::Position::AfterPath] != self.url[..url::Position::AfterPath];
+        if status == 303 && self.method != Method::HEAD || status == 302 && self.method == Method::POST && !has_moved {
             (self.method, self.body) = (Method::GET, None);
             self.headers.remove(header::CONTENT_TYPE);
         } else if status < 303 && !self.method.is_safe() {

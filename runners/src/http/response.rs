@@ -1,6 +1,7 @@
 //! Reads the body of an answer into a call's `data`.
 
 use reqwest::{Response, header::CONTENT_TYPE};
+use serde::de::IgnoredAny;
 use toolfleet_protocol::{Failure, FailureKind, Json, bounds};
 use toolfleet_worker::Run;
 
@@ -24,12 +25,29 @@ pub async fn read(response: &mut Response, stream: Option<&Run>) -> Result<Json,
             let message = format!("the answer of {} broke off: {}", host(response.url()), root_cause(&error));
             Failure::new(FailureKind::Lost, message)
         })?;
-        let Some(piece) = piece else { return Ok(media_type.data(&body)) };
+        let Some(piece) = piece else { break };
         payload::append(&mut body, &piece)?;
         if let Some(run) = stream {
             run.write(&piece).await?;
         }
     }
+    let data = media_type.data(&body);
+    let is_unparsed = data.as_str().starts_with('"') || data.as_str().starts_with(r#"{"media_type":"#);
+    // With no length to go by, a server or proxy that dies halfway may still end the answer cleanly.
+    if length.is_none() && media_type.is_json() && is_unparsed && is_cut_short(&body) {
+        let message = format!("the answer of {} broke off in the middle of its JSON", host(response.url()));
+        return Err(Failure::new(FailureKind::Lost, message));
+    }
+    Ok(data)
+}
+
+fn is_cut_short(json: &[u8]) -> bool {
+    matches!(json.trim_ascii_start(), [b'{' | b'[', ..])
+        && serde_json::from_slice::<IgnoredAny>(json).is_err_and(|error| error.is_eof())
+}
+
+pub fn is_web_page(response: &Response) -> bool {
+    response.status().is_success() && MediaType::of(response).essence == "text/html"
 }
 
 /// Reads as much of a failed answer as comes: its status says what happened already.
@@ -44,7 +62,12 @@ pub async fn read_error(response: &mut Response) -> Json {
         // Cut between words, since half of a secret would not be masked.
         body.truncate(body[..ERROR_BYTES].iter().rposition(|byte| b" \n\"<".contains(byte)).unwrap_or(0));
     }
-    MediaType::of(response).data(&body)
+    let media_type = MediaType::of(response);
+    // A message with a broken character says more than its base64.
+    if media_type.is_text() && media_type.charset.is_none_or(|charset| charset == encoding_rs::UTF_8) {
+        body = String::from_utf8_lossy(&body).into_owned().into_bytes();
+    }
+    media_type.data(&body)
 }
 
 struct MediaType {
@@ -69,6 +92,10 @@ impl MediaType {
         ["event-stream", "ndjson", "jsonl", "json-seq"].iter().any(|ending| self.essence.ends_with(ending))
     }
 
+    fn is_json(&self) -> bool {
+        self.essence.ends_with("/json") || self.essence.ends_with("+json")
+    }
+
     fn is_text(&self) -> bool {
         let endings = ["json", "xml", "yaml", "toml", "javascript", "urlencoded", "graphql", "sql", "csv"];
         self.essence.is_empty()
@@ -88,8 +115,7 @@ impl MediaType {
         let decoded =
             self.charset.and_then(|charset| charset.decode_without_bom_handling_and_without_replacement(body));
         let body = decoded.as_deref().map_or(body, str::as_bytes);
-        let is_json = self.essence.ends_with("/json") || self.essence.ends_with("+json");
-        let json = is_json.then(|| Json::from_slice(payload::without_bom(body)).ok()).flatten();
+        let json = self.is_json().then(|| Json::from_slice(payload::without_bom(body)).ok()).flatten();
         json.unwrap_or_else(|| payload::text_or_binary(body, name))
     }
 }

@@ -19,7 +19,9 @@ pub fn classify(status: StatusCode, headers: &HeaderMap, body: &str) -> (Failure
             (FailureKind::Throttled, wait.or(Some(UNSTATED_WAIT)))
         }
         // RFC 9110 and RFC 8470: the request was not acted on, and may be sent again.
-        408 | 421 | 425 => (FailureKind::Unreachable, wait),
+        421 | 425 => (FailureKind::Unreachable, wait),
+        // It should mean the same, but servers also answer it when their handler has run for too long.
+        408 => (FailureKind::Transient, wait),
         400..=499 | 501 | 505 | 511 => (FailureKind::Rejected, None),
         500..=599 => (FailureKind::Transient, wait),
         _ => (FailureKind::Failed, None),

@@ -134,7 +134,7 @@ async fn failures_say_whether_the_request_may_have_had_effect() {
     let sandbox = tool(&api.url, "url = 'BASE/{{ args.status }}'\njson = 1");
     let wait = Some(Duration::from_secs(7));
     for (status, kind, wait) in
-        [(404, Rejected, None), (429, Throttled, wait), (500, Transient, wait), (503, Transient, wait)]
+        [(404, Rejected, None), (429, Throttled, wait), (408, Transient, wait), (503, Transient, wait)]
     {
         let failure = sandbox.call("t", &json!({ "status": status }).to_string()).await.unwrap_err();
         assert_eq!((failure.kind, failure.retry_after), (kind, wait));
@@ -181,6 +181,27 @@ async fn a_redirect_keeps_credentials_at_home_and_does_not_hide_a_write() {
         assert_eq!(call("json = 1", path).await, Err(Failed), "{path}");
     }
     assert_eq!(elsewhere.count(), 1);
+}
+
+#[tokio::test]
+async fn a_write_that_did_not_happen_or_an_answer_cut_short_is_no_success() {
+    let api = StandIn::start(|seen| match &*seen.line {
+        "POST /orders" => reply(302, &[("location", "/orders/")], ""),
+        "POST /private" => reply(302, &[("location", "/login")], ""),
+        "POST /form" => reply(302, &[("location", "/form")], ""),
+        "GET /login" => reply(200, &[("content-type", "text/html")], "<form>"),
+        "POST /cut" => {
+            let pieces = futures::stream::iter([Ok::<_, Infallible>(r#"{"items":[1,"#)]);
+            ([("content-type", "application/json")], Body::from_stream(pieces)).into_response()
+        }
+        _ => reply(200, &[], "[]"),
+    })
+    .await;
+    let sandbox = tool(&api.url, "url = 'BASE/{{ args.p }}'\njson = 1");
+    for (path, kind) in [("orders", Some(Failed)), ("private", Some(Failed)), ("cut", Some(Lost)), ("form", None)] {
+        let outcome = sandbox.call("t", &json!({ "p": path }).to_string()).await;
+        assert_eq!(outcome.err().map(|failure| failure.kind), kind, "{path}");
+    }
 }
 
 #[tokio::test]

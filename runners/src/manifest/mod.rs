@@ -52,6 +52,8 @@ pub struct Head {
     pub openapi: crate::openapi::Settings,
     /// Takes the word of its MCP servers for which tools only read, or are idempotent.
     pub trust_annotations: bool,
+    /// The MCP servers that are told whom each call is for.
+    pub share_context: Vec<Spanned<String>>,
     /// How much a Node or Python host may grow before it is replaced, such as "2GiB".
     pub host_growth: Option<Spanned<String>>,
     /// Settings for every tool of the toolkit, under those of its own table.

@@ -19,7 +19,7 @@ pub struct Table {
     pub description: Option<String>,
     input: Option<Spanned<Value>>,
     output_schema: Option<Spanned<Value>>,
-    options: Option<Spanned<Value>>,
+    pub options: Option<Spanned<Value>>,
     pub effect: Option<Word<Effect>>,
     durable: Option<bool>,
     #[serde(default, with = "toolfleet_protocol::duration")]
@@ -33,7 +33,7 @@ pub struct Table {
     #[serde(default, with = "toolfleet_protocol::duration")]
     pub cache: Option<Duration>,
     cache_across_users: Option<Spanned<bool>>,
-    pub approval: Option<Spanned<Value>>,
+    approval: Option<Spanned<Value>>,
     connection: Option<Spanned<Value>>,
     /// `false` leaves the tool out.
     pub enabled: Option<bool>,

@@ -3,18 +3,19 @@
 //! Both transports show each message to [`Calls`] as text. That also keeps progress in order, and ahead of the result.
 
 use std::{
+    borrow::Cow,
     collections::HashMap,
-    sync::{Arc, OnceLock, Weak},
+    sync::{Arc, OnceLock, Weak, atomic::AtomicBool},
 };
 
 use parking_lot::Mutex;
-use rmcp::model::{ClientJsonRpcMessage, GetExtensions, GetMeta, ProgressToken, RequestId};
+use rmcp::model::{ClientJsonRpcMessage, ErrorCode, ErrorData, GetExtensions, GetMeta, ProgressToken, RequestId};
 use serde::Deserialize;
 use serde_json::{
-    json,
+    Value, json,
     value::{RawValue, to_raw_value},
 };
-use toolfleet_protocol::{Failure, Json, Progress};
+use toolfleet_protocol::{Failure, Json, Progress, well_formed};
 use toolfleet_worker::Run;
 
 use crate::payload;
@@ -30,7 +31,11 @@ pub struct Call {
 }
 
 #[derive(Default)]
-pub struct Calls(Mutex<Pending>);
+pub struct Calls {
+    pending: Mutex<Pending>,
+    /// Set by what a server that has lost the session would also do, such as answering 400.
+    pub doubts_session: AtomicBool,
+}
 
 #[derive(Default)]
 struct Pending {
@@ -46,6 +51,7 @@ struct Message<'a> {
     params: Option<&'a RawValue>,
     #[serde(borrow)]
     result: Option<&'a RawValue>,
+    error: Option<Value>,
 }
 
 impl Call {
@@ -69,7 +75,7 @@ impl Calls {
         };
         let Some((request, call)) = marked else { return Some(text.get().into()) };
         let (weak, call) = (call, call.upgrade()?);
-        let mut pending = self.0.lock();
+        let mut pending = self.pending.lock();
         pending.by_id.insert(request.id.clone(), weak.clone());
         pending.by_token.extend(request.request.get_meta().get_progress_token().map(|token| (token, weak.clone())));
         drop(pending);
@@ -84,20 +90,40 @@ impl Calls {
 
     /// Takes a call's progress or result out of a message. Gives the text that rmcp should get instead, if it differs.
     pub async fn incoming(&self, text: &[u8]) -> Option<String> {
+        // rmcp would drop a message with a broken character, and its call would never end.
+        let escaped = well_formed(text);
+        let mended = str::from_utf8(&escaped).map_or_else(|_| String::from_utf8_lossy(&escaped), Cow::Borrowed);
+        let instead = self.take(&mended).await;
+        instead.or_else(|| (mended.as_bytes() != text).then(|| mended.into_owned()))
+    }
+
+    async fn take(&self, text: &str) -> Option<String> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Addressed {
             progress_token: ProgressToken,
         }
-        match serde_json::from_slice(text).ok()? {
+        match serde_json::from_str(text).ok()? {
+            // An error counts even beside a result, and in any shape.
+            Message { id: Some(id), error: Some(error), .. } if error != false => {
+                let code = error["code"].as_i64().and_then(|code| code.try_into().ok());
+                let message =
+                    error["message"].as_str().or(error.as_str()).map_or_else(|| error.to_string(), Into::into);
+                let error = ErrorData::new(
+                    code.map_or(ErrorCode::INTERNAL_ERROR, ErrorCode),
+                    message,
+                    error.get("data").cloned(),
+                );
+                Some(json!({ "jsonrpc": "2.0", "id": id, "error": error }).to_string())
+            }
             Message { id: Some(id), result: Some(result), .. } => {
-                let call = self.0.lock().by_id.get(&id)?.upgrade()?;
+                let call = self.pending.lock().by_id.get(&id)?.upgrade()?;
                 *call.outcome.lock() = Some(Ok(result.get().into()));
                 Some(json!({ "jsonrpc": "2.0", "id": id, "result": { "content": [] } }).to_string())
             }
             Message { method: Some(method), params: Some(params), .. } if method == "notifications/progress" => {
                 let token = serde_json::from_str::<Addressed>(params.get()).ok()?.progress_token;
-                let run = self.0.lock().by_token.get(&token)?.upgrade()?.run.clone();
+                let run = self.pending.lock().by_token.get(&token)?.upgrade()?.run.clone();
                 let progress = serde_json::from_str::<Progress>(params.get()).ok()?;
                 // Past the limit of its output, the call fails when it ends.
                 tokio::select! {
@@ -111,12 +137,12 @@ impl Calls {
     }
 
     pub fn forget(&self, id: &RequestId, token: &ProgressToken) {
-        let mut pending = self.0.lock();
+        let mut pending = self.pending.lock();
         pending.by_id.remove(id);
         pending.by_token.remove(token);
     }
 
     pub fn running(&self) -> Vec<Arc<Call>> {
-        self.0.lock().by_id.values().filter_map(Weak::upgrade).collect()
+        self.pending.lock().by_id.values().filter_map(Weak::upgrade).collect()
     }
 }

@@ -3,17 +3,19 @@
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
+    slice::from_ref,
 };
 
 use indexmap::IndexMap;
 use serde::Deserialize;
-use serde_json::{Value, value::RawValue};
+use serde_json::{Map, Value, value::RawValue};
 use toolfleet_protocol::Problem;
 use toolfleet_worker::Secret;
 use url::Url;
 
+use super::rules::Rules;
 use crate::{
-    http, text,
+    http, restrictions, text,
     toolkit::{Toolkit, names_a_secret},
 };
 
@@ -40,13 +42,12 @@ struct File<'a> {
     servers: IndexMap<String, &'a RawValue>,
 }
 
-/// Other keys are some client's own, and are left to it.
+/// Other keys are [`Rules`], or else some client's own.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Entry {
     #[serde(rename = "type")]
     kind: Option<String>,
-    disabled: bool,
     command: Option<String>,
     args: Vec<Value>,
     env: BTreeMap<String, Value>,
@@ -56,30 +57,38 @@ struct Entry {
     headers: BTreeMap<String, Value>,
 }
 
-/// Each enabled server, with the line of its entry.
-pub fn read(toolkit: &Toolkit) -> Vec<Result<(Config, Option<usize>), Problem>> {
-    let text = match toolkit.read(FILE) {
-        Ok(Some(text)) => text,
-        Ok(None) => return Vec::new(),
-        Err(problem) => return vec![Err(problem)],
-    };
-    let servers = match serde_json::from_str::<File>(&text) {
-        Ok(file) => file.servers,
-        Err(error) => return vec![Err(toolkit.problem(FILE, Some(error.line()), error.to_string()))],
-    };
-    let read_entry = |(name, entry): (String, &RawValue)| {
-        let line = Some(text::line_at(&text, entry.get().as_ptr().addr() - text.as_ptr().addr()));
-        let config = config(toolkit, &name, entry).transpose()?;
-        Some(config.map(|it| (it, line)).map_err(|why| toolkit.problem(FILE, line, format!("`{name}`: {why}"))))
-    };
-    servers.into_iter().filter_map(read_entry).collect()
+/// A server that the file does not switch off.
+pub struct Listed {
+    pub name: String,
+    pub line: Option<usize>,
+    pub rules: Rules,
+    pub config: Result<Config, String>,
 }
 
-fn config(toolkit: &Toolkit, name: &str, written: &RawValue) -> Result<Option<Config>, String> {
-    let written: Value = serde_json::from_str(written.get()).map_err(|error| error.to_string())?;
-    let entry = Entry::deserialize(&written).map_err(|error| error.to_string())?;
+pub fn read(toolkit: &Toolkit) -> Result<Vec<Listed>, Problem> {
+    let Some(text) = toolkit.read(FILE)? else { return Ok(Vec::new()) };
+    let malformed = |error: serde_json::Error| toolkit.problem(FILE, Some(error.line()), error.to_string());
+    let servers = serde_json::from_str::<File>(&text).map_err(malformed)?.servers;
+    let of_file = Rules::of_file(&serde_json::from_str(&text).map_err(malformed)?);
+    let read_entry = |(name, written): (String, &RawValue)| {
+        let line = Some(text::line_at(&text, written.get().as_ptr().addr() - text.as_ptr().addr()));
+        let mut entry: Map<_, _> = serde_json::from_str(written.get()).unwrap_or_default();
+        entry.retain(|_, value| !value.is_null());
+        if restrictions::is_off(&entry) || of_file.as_ref().is_ok_and(|rules| !rules.allow(from_ref(&name))) {
+            return None;
+        }
+        let (rules, config) = match of_file.clone().and_then(|_| Rules::of_server(&entry)) {
+            Ok(rules) => (rules, config(toolkit, &name, &entry.into())),
+            Err(why) => (Rules::allowing_nothing(), Err(why)),
+        };
+        Some(Listed { name, line, rules, config })
+    };
+    Ok(servers.into_iter().filter_map(read_entry).collect())
+}
+
+fn config(toolkit: &Toolkit, name: &str, written: &Value) -> Result<Config, String> {
+    let entry = Entry::deserialize(written).map_err(|error| error.to_string())?;
     let transport = match (&entry.command, &entry.url) {
-        _ if entry.disabled => return Ok(None),
         _ if entry.kind.as_deref().is_some_and(|kind| kind.eq_ignore_ascii_case("sse")) => {
             return Err("the old HTTP+SSE transport is not supported: give the server's Streamable HTTP address".into());
         }
@@ -88,15 +97,20 @@ fn config(toolkit: &Toolkit, name: &str, written: &RawValue) -> Result<Option<Co
         _ => return Err("a server needs either `command` or `url`".into()),
     };
     let implementation = toolkit.digest(&written.to_string(), own_code(toolkit, &transport));
-    Ok(Some(Config { name: name.into(), transport, secrets: toolkit.env.secrets(), implementation }))
+    Ok(Config { name: name.into(), transport, secrets: toolkit.env.secrets(), implementation })
 }
 
 fn stdio(toolkit: &Toolkit, command: &str, entry: &Entry) -> Result<Transport, String> {
     let mut env = toolkit.env.process().clone();
-    for (name, value) in &entry.env {
+    // As in VS Code, `null` unsets a variable.
+    env.retain(|name, _| entry.env.get(name) != Some(&Value::Null));
+    for (name, value) in entry.env.iter().filter(|(_, value)| !value.is_null()) {
         let value = expand(&plain(value), toolkit)?;
         toolkit.env.note(name, &value);
         env.insert(name.clone(), value);
+    }
+    if entry.args.contains(&Value::Null) {
+        return Err("`args` cannot hold `null`".into());
     }
     let args: Vec<_> = entry.args.iter().map(|word| expand(&plain(word), toolkit)).collect::<Result<_, _>>()?;
     for (index, word) in args.iter().enumerate().filter(|(_, word)| word.starts_with("--")) {
@@ -115,8 +129,9 @@ fn stdio(toolkit: &Toolkit, command: &str, entry: &Entry) -> Result<Transport, S
 fn remote(toolkit: &Toolkit, url: &str, entry: &Entry) -> Result<Transport, String> {
     let url = http::parse_url(&expand(url, toolkit)?)?;
     url.query_pairs().for_each(|(name, value)| toolkit.env.note(&name, &value));
+    toolkit.env.note_url(&url);
     let mut request = http::Request::new(reqwest::Method::POST, url);
-    for (name, value) in &entry.headers {
+    for (name, value) in entry.headers.iter().filter(|(_, value)| !value.is_null()) {
         let value = expand(&plain(value), toolkit)?;
         // The credential is what follows a scheme such as `Bearer`.
         toolkit.env.note(name, value.rsplit(' ').next().unwrap_or_default());

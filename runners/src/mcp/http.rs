@@ -1,6 +1,10 @@
 //! The Streamable HTTP transport. rmcp runs the protocol; a tool call's own request is made here, to class its failure.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use futures::{StreamExt, stream::BoxStream};
 use reqwest::{
@@ -18,6 +22,7 @@ use rmcp::{
         },
     },
 };
+use serde_json::Value;
 use sse_stream::{Sse, SseStream};
 use toolfleet_protocol::{Failure, FailureKind};
 use url::Url;
@@ -59,22 +64,29 @@ pub fn transport(
 }
 
 impl Client {
+    /// Gives `None` if the server has lost the session, so that rmcp opens another and sends the call again.
     async fn post_call(
         &self,
         call: &Arc<Call>,
         request: reqwest::RequestBuilder,
         has_session: bool,
     ) -> Result<Option<Posted>, Failure> {
-        let _ = call.sent_at.set(0);
+        let is_repeat = call.sent_at.set(0).is_err();
+        *call.outcome.lock() = None;
         let mut response = request.send().await.map_err(|error| match error.url().cloned() {
             Some(url) => http::unanswered(&url, &error),
             None => Failure::new(FailureKind::Lost, http::root_cause(&error)),
         })?;
-        // The specification has 404 for a session that the server has forgotten, but many answer 400.
-        if has_session && matches!(response.status(), StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST) {
-            return Ok(None);
-        } else if !response.status().is_success() {
+        if !response.status().is_success() {
             let mut failure = http::refusal(&mut response).await;
+            if has_session && response.status() == StatusCode::NOT_FOUND && !is_repeat && !is_about_the_call(&failure) {
+                // The outcome, unless a new session can be opened for it.
+                call.fail(Failure { kind: FailureKind::Unreachable, ..failure });
+                return Ok(None);
+            }
+            // Many servers answer 400 for a session that they have forgotten, but also for a call that they have run.
+            let is_doubtful = matches!(response.status(), StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND);
+            self.calls.doubts_session.fetch_or(has_session && is_doubtful, Ordering::Relaxed);
             if response.status() == StatusCode::UNAUTHORIZED && call.run.context().connection.is_some() {
                 failure.kind = FailureKind::NotConnected;
             }
@@ -114,6 +126,13 @@ impl Client {
     }
 }
 
+/// Whether a 404 is the answer to this request by its id, as from a tool that did not find a record.
+fn is_about_the_call(failure: &Failure) -> bool {
+    let answer: Value = failure.data.as_ref().and_then(|data| data.parse_as().ok()).unwrap_or_default();
+    let message = answer["error"]["message"].as_str();
+    answer["id"].is_number() && message.is_some_and(|message| !message.to_lowercase().contains("session"))
+}
+
 fn events(call: &Arc<Call>, response: Response) -> Events {
     let (call, mut size) = (Arc::downgrade(call), 0);
     let pieces = response.bytes_stream().take_while(move |piece| {
@@ -150,7 +169,10 @@ impl StreamableHttpClient for Client {
         let call = Call::of(&message);
         let body = self.calls.outgoing(&message).ok_or_else(given_up)?;
         let Some(call) = call else {
-            return self.plain.post_message(uri, message, session, token, headers).await.map_err(without_url);
+            return match self.plain.post_message(uri, message, session, token, headers).await.map_err(without_url)? {
+                Posted::Sse(events, session) => Ok(Posted::Sse(self.observed(events), session)),
+                posted => Ok(posted),
+            };
         };
         let mut request = self.plain.post(&*uri).headers(headers.into_iter().collect()).body(body);
         request =
@@ -164,6 +186,8 @@ impl StreamableHttpClient for Client {
         match self.post_call(&call, request, session.is_some()).await {
             Ok(posted) => posted.ok_or(Error::SessionExpired),
             Err(failure) => {
+                let is_gone = matches!(failure.kind, FailureKind::Unreachable | FailureKind::Lost);
+                self.calls.doubts_session.fetch_or(session.is_some() && is_gone, Ordering::Relaxed);
                 call.fail(failure);
                 Err(given_up())
             }
@@ -178,9 +202,15 @@ impl StreamableHttpClient for Client {
         token: Option<String>,
         headers: Headers,
     ) -> Result<Events, Error> {
-        let events =
-            self.plain.get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, MESSAGE_BYTES);
-        Ok(self.observed(events.await.map_err(without_url)?))
+        let has_session = session.is_some();
+        let events = self
+            .plain
+            .get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, MESSAGE_BYTES)
+            .await;
+        // A stream that cannot be opened again is the first sign of a restart.
+        let is_gone = events.as_ref().is_err_and(|error| !matches!(error, Error::ServerDoesNotSupportSse));
+        self.calls.doubts_session.fetch_or(has_session && is_gone, Ordering::Relaxed);
+        Ok(self.observed(events.map_err(without_url)?))
     }
 
     async fn delete_session(

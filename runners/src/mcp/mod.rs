@@ -2,8 +2,10 @@
 
 mod calls;
 mod config;
+mod context;
 mod http;
 mod result;
+mod rules;
 mod server;
 mod session;
 mod stdio;
@@ -11,48 +13,87 @@ mod stdio;
 #[cfg(test)]
 mod tests;
 
-use std::{sync::Arc, time::Duration};
+use std::{any::Any, collections::HashMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream::FuturesUnordered};
 use rmcp::model::Tool;
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
-use toolfleet_protocol::{Effect, Failure, Json, Slug};
+use toolfleet_protocol::{Approval, Effect, Failure, Json, Slug};
 use toolfleet_worker::Run;
 
 use crate::{
+    manifest::Mistake,
     resident::ToolName,
     slug,
     toolkit::{Draft, Found, Runner, Toolkit},
 };
-use config::{FILE, Transport};
+use config::{FILE, Listed, Transport};
+use context::Sharing;
+use rules::Rules;
 use server::Server;
 
 /// How long the servers that have answered wait for the others of their file, which join when they are ready.
 const STRAGGLERS: Duration = Duration::from_secs(7);
 
 pub async fn load(toolkit: &Toolkit) -> Found {
+    let listed = match config::read(toolkit) {
+        Ok(listed) => listed,
+        Err(problem) => return vec![Err(problem.into())],
+    };
+    withdraw_restricted(toolkit, &listed);
     let (mut found, mut servers) = (Found::new(), Vec::new());
-    for config in config::read(toolkit) {
+    for name in &toolkit.manifest.head.share_context {
+        if !listed.iter().any(|server| server.name == *name.get_ref()) {
+            let message = format!("`share_context` names `{name}`, which is not an enabled server of {FILE}");
+            found.push(Err(toolkit.mistake(Mistake::at(name.span(), message)).into()));
+        }
+    }
+    for Listed { name, line, rules, config } in listed {
         match config {
-            Ok((config, line)) => servers.push((Server::of(toolkit, config), line)),
-            Err(problem) => found.push(Err(problem.into())),
+            Ok(config) => servers.push((Server::of(toolkit, config), rules, line)),
+            Err(why) => found.push(Err(toolkit.problem(FILE, line, format!("`{name}`: {why}")).into())),
         }
     }
     let patience = if toolkit.reload.is_heard { STRAGGLERS } else { Duration::MAX };
-    wait_for(servers.iter().map(|(server, _)| &**server), patience).await;
-    for (server, line) in servers {
+    wait_for(servers.iter().map(|(server, ..)| &**server), patience).await;
+    for (server, rules, line) in servers {
         match server.listing() {
-            Ok(tools) => {
-                let names: Vec<_> = tools.iter().map(|tool| (&tool.name, &tool.name)).collect();
-                let slugs = slug::derive_all(&server.config.name, &names);
-                found.extend(tools.iter().zip(slugs).map(|(tool, slug)| Ok(draft(toolkit, &server, tool, slug, line))));
-            }
+            Ok(tools) => found.extend(drafts(toolkit, &server, &tools, &rules, line).into_iter().map(Ok)),
             Err(message) => found.push(Err(toolkit.problem(FILE, line, message).into())),
         }
     }
     found
+}
+
+/// A restriction takes hold at once, even while its server or another cannot be listed.
+fn withdraw_restricted(toolkit: &Toolkit, listed: &[Listed]) {
+    let by_server: HashMap<_, _> = listed.iter().map(|server| (server.name.clone(), server.rules.clone())).collect();
+    toolkit.withdraw(move |old| {
+        let Some(Imported { server, name, .. }) = (&*old.runner as &dyn Any).downcast_ref() else { return false };
+        let Some(rules) = by_server.get(&server.config.name) else { return true };
+        let names = rules::names_of(&server.config.name, name);
+        !rules.allow(&names) || rules.need_approval(&names) && old.definition.approval != Approval::Always
+    });
+}
+
+fn drafts(toolkit: &Toolkit, server: &Arc<Server>, tools: &[Tool], rules: &Rules, line: Option<usize>) -> Vec<Draft> {
+    let names: Vec<_> = tools.iter().map(|tool| (&tool.name, &tool.name)).collect();
+    let mut drafts = Vec::new();
+    for (tool, slug) in tools.iter().zip(slug::derive_all(&server.config.name, &names)) {
+        let names = rules::names_of(&server.config.name, &tool.name);
+        if !rules.allow(&names) || !rules::is_for_models(tool) {
+            toolkit.leave_out(&slug);
+            continue;
+        }
+        let mut draft = draft(toolkit, server, tool, slug, line);
+        if rules.need_approval(&names) || rules::asks_for_approval(tool) {
+            draft.definition.approval = Approval::Always;
+        }
+        drafts.push(draft);
+    }
+    drafts
 }
 
 async fn wait_for(servers: impl Iterator<Item = &Server>, patience: Duration) {
@@ -81,20 +122,26 @@ fn draft(toolkit: &Toolkit, server: &Arc<Server>, tool: &Tool, slug: Slug, line:
         _ => Some(Effect::Write),
     });
     definition.effect = effect.unwrap_or_default();
-    let runner = Arc::new(Imported { server: server.clone(), name: (*tool.name).into() });
+    let sharing = Sharing::of(toolkit, &server.config, &definition.slug);
+    let runner = Arc::new(Imported { server: server.clone(), name: (*tool.name).into(), sharing });
     Draft { definition, runner, place: (FILE.into(), line), effect_declared: effect.is_some() }
 }
 
 struct Imported {
     server: Arc<Server>,
     name: ToolName,
+    sharing: Sharing,
 }
 
 #[async_trait]
 impl Runner for Imported {
     async fn run(&self, arguments: Json, run: Run) -> Result<Json, Failure> {
-        let session = self.server.session_for(&self.name, run.context()).await?;
-        let answer = session.call(&self.name, arguments, run).await;
+        let mut session = self.server.session_for(&self.name, run.context()).await?;
+        if session.is_forgotten().await {
+            session.finish();
+            session = self.server.session_for(&self.name, run.context()).await?;
+        }
+        let answer = session.call(&self.name, arguments, self.sharing.meta(run.context()), run).await;
         session.finish();
         result::interpret(&answer?)
     }

@@ -1,6 +1,7 @@
 //! Turns an MCP tool's result into a call's.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Map;
 use toolfleet_protocol::{Failure, Json};
 
 #[derive(Deserialize, Serialize)]
@@ -12,19 +13,34 @@ struct ToolResult {
     structured_content: Option<Json>,
     #[serde(skip_serializing)]
     is_error: Option<bool>,
+    /// As a Python server writes it that leaves out its aliases.
+    #[serde(skip_serializing, rename = "is_error")]
+    is_error_too: Option<bool>,
     #[serde(skip_serializing)]
     result_type: Option<String>,
 }
 
 /// The data is `{"content", "structuredContent"}` as the server wrote them, of a failure too.
-pub fn interpret(result: &str) -> Result<Json, Failure> {
-    let result: ToolResult = serde_json::from_str(result)
+pub fn interpret(text: &str) -> Result<Json, Failure> {
+    let result: ToolResult = serde_json::from_str(text)
         .map_err(|error| Failure::failed(format!("the MCP server's result is not valid: {error}")))?;
     if let Some(kind) = result.result_type.as_deref().filter(|kind| *kind != "complete") {
         return Err(Failure::failed(format!("the MCP server answered `{kind}`: only a complete result can be used")));
     }
+    if result.content.is_empty() && result.structured_content.is_none() && says_something_else(text) {
+        let failure = Failure::failed(format!("the MCP server answered with no content, but with {text}"));
+        return Err(Failure { data: text.parse().ok(), ..failure });
+    }
     let data = Json::of(&result);
-    if result.is_error == Some(true) { Err(Failure::failed(result.as_text()).with_data(data)) } else { Ok(data) }
+    let has_failed = [result.is_error, result.is_error_too].contains(&Some(true));
+    if has_failed { Err(Failure::failed(result.as_text()).with_data(data)) } else { Ok(data) }
+}
+
+/// Such as `{"error": ...}` or a task that has only begun, which must not pass for an empty success.
+fn says_something_else(result: &str) -> bool {
+    let usual = ["structuredContent", "isError", "is_error", "resultType", "ttlMs", "cacheScope", "_meta"];
+    let fields: Map<_, _> = serde_json::from_str(result).unwrap_or_default();
+    !fields.contains_key("content") && fields.iter().any(|(name, value)| !usual.contains(&&**name) && !value.is_null())
 }
 
 impl ToolResult {

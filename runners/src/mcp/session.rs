@@ -36,7 +36,7 @@ use super::{
     http,
     stdio::Stdio,
 };
-use crate::resident::{CallContext, Child, Log, Resident};
+use crate::resident::{Child, Log, Resident};
 
 /// Long enough for `npx` or `uvx` to fetch a server.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -45,7 +45,6 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const CHECK_EVERY: Duration = Duration::from_millis(100);
 const LISTEN_AGAIN: Duration = Duration::from_secs(5);
 const MOST_PAGES: usize = 1000;
-const CONTEXT_KEY: &str = "toolfleet/call";
 
 pub struct Session {
     name: String,
@@ -138,14 +137,20 @@ impl Session {
     }
 
     /// Gives the result as the server wrote it.
-    pub async fn call(self: &Arc<Self>, tool: &str, arguments: Json, run: Run) -> Result<String, Failure> {
+    pub async fn call(
+        self: &Arc<Self>,
+        tool: &str,
+        arguments: Json,
+        meta: RequestMetaObject,
+        run: Run,
+    ) -> Result<String, Failure> {
         let mut params = CallToolRequestParams::new(tool.to_owned());
         match &self.child {
             Some(child) => child.log.hide_token_of(run.context()),
             // rmcp copies some arguments into headers.
             None => params.arguments = arguments.parse_as().ok(),
         }
-        let options = PeerRequestOptions::with_meta(PeerRequestOptions::no_options(), self.meta(&run));
+        let options = PeerRequestOptions::with_meta(PeerRequestOptions::no_options(), meta);
         let call = Arc::new(Call { arguments, run, sent_at: Default::default(), outcome: Default::default() });
         let mut request = CallToolRequest::new(params);
         request.extensions.insert(Arc::downgrade(&call));
@@ -167,16 +172,19 @@ impl Session {
         }
     }
 
-    fn meta(&self, run: &Run) -> RequestMetaObject {
-        let context = CallContext::of(run.context());
-        let context = if self.child.is_some() { context } else { context.without_connection() };
-        let mut meta = RequestMetaObject::new();
-        meta.0.0.extend(serde_json::to_value(context).map(|context| (CONTEXT_KEY.into(), context)));
-        if let Some(trace) = &run.context().trace {
-            meta.0.set_traceparent(&trace.traceparent);
-            trace.tracestate.iter().for_each(|state| meta.0.set_tracestate(state));
+    /// Asks a server that may have forgotten this session whether it has, so that no call is sent to find out.
+    pub async fn is_forgotten(&self) -> bool {
+        if !self.calls.doubts_session.load(Ordering::Relaxed) {
+            return false;
         }
-        meta
+        let is_passing =
+            |cause: Cause| matches!(cause.downcast_ref(), Some(http::Error::Client(_) | http::Error::HttpStatus(_)));
+        match timeout(PROBE_TIMEOUT, self.service.list_tools(None)).await {
+            Ok(Ok(_)) => self.calls.doubts_session.store(false, Ordering::Relaxed),
+            Ok(Err(error)) if !causes(&error).any(is_passing) => self.is_retired.store(true, Ordering::Relaxed),
+            _ => {}
+        }
+        self.is_retired.load(Ordering::Relaxed)
     }
 
     async fn failure(&self, call: &Call, error: ServiceError) -> Failure {

@@ -33,6 +33,7 @@ async fn pid(tools: &Tools) -> Value {
 #[tokio::test]
 async fn results_progress_and_context_pass_unchanged() {
     for sandbox in REVISIONS.map(probe) {
+        sandbox.write("kit/toolkit.toml", "share_context = ['probe']");
         let tools = Tools::of(&sandbox).await;
         let busy = json!({"content": [], "structuredContent": {"code": "BUSY"}});
         assert_eq!(tools.data("probe_busy", json!({"fail": false})).await, busy);

@@ -72,11 +72,6 @@ impl<'a> Schemes<'a> {
             })?;
             given.insert(name, value);
         }
-        for (_, (value, _)) in given.iter().filter(|(name, _)| matches!(carriers[*name], Carrier::Basic)) {
-            if let Ok(Some(login)) = value.render(&Scope::empty()) {
-                env.keep_secret(&BASE64_STANDARD.encode(login));
-            }
-        }
         Ok(Self { carriers, given, connection_token: compile("{{ connection.token }}").expect("a valid template").0 })
     }
 
@@ -154,7 +149,10 @@ impl Credential {
         match &self.carrier {
             Carrier::Header { name, prefix } => request.add_header(name, &format!("{prefix}{value}"))?,
             Carrier::Basic => {
-                request.add_header("authorization", &format!("Basic {}", BASE64_STANDARD.encode(value)))?
+                let encoded = BASE64_STANDARD.encode(&value);
+                scope.keep_secret(&encoded);
+                value.split_once(':').inspect(|(_, password)| scope.keep_secret(password));
+                request.add_header("authorization", &format!("Basic {encoded}"))?;
             }
             Carrier::Query(name) => request.set_query(&[(name.clone(), value)]),
             Carrier::Cookie(name) => {

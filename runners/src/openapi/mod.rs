@@ -3,20 +3,24 @@
 mod auth;
 mod body;
 mod document;
+mod marks;
 mod operation;
 mod parameter;
 mod schema;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use async_trait::async_trait;
 use globset::{Glob, GlobSet};
 use serde::Deserialize;
 use serde_json::Value;
 use toml::Spanned;
-use toolfleet_protocol::{ConnectionNeed, Failure, Json, Problem, Slug};
+use toolfleet_protocol::{Approval, ConnectionNeed, Failure, Json, Problem, Slug};
 use toolfleet_worker::Run;
 use url::{Position, Url};
 
@@ -98,11 +102,16 @@ impl<'a> Importer<'a> {
             return Err(problem(NO_SERVER.into()));
         }
         let names: Vec<_> = operations.iter().map(|operation| (operation.name(), operation.to_string())).collect();
-        let mut found = Vec::new();
+        let (mut found, mut gated) = (Vec::new(), BTreeSet::new());
         for (operation, slug) in operations.iter().zip(slug::derive_all(&self.toolkit.name, &names)) {
             let is_included =
                 |globs: &GlobSet| operation.tags().chain([&*operation.name()]).any(|name| globs.is_match(name));
-            if self.include.as_ref().is_none_or(is_included) && self.toolkit.wants(&slug) {
+            let mut named = self.toolkit.manifest.head.openapi.include.iter().flat_map(Spanned::get_ref);
+            let is_hidden = operation.marks().is_hidden() && !named.any(|id| *id == operation.name());
+            if is_hidden || !self.include.as_ref().is_none_or(is_included) {
+                self.toolkit.leave_out(&slug);
+            } else if self.toolkit.wants(&slug) {
+                gated.extend(operation.marks().needs_approval().then(|| slug.clone()));
                 let skipped = |why| Broken {
                     problem: problem(format!("`{slug}` ({operation}) is skipped: {why}")),
                     slug: Some(slug.clone()),
@@ -111,6 +120,8 @@ impl<'a> Importer<'a> {
                 tokio::task::yield_now().await;
             }
         }
+        self.toolkit
+            .withdraw(move |old| gated.contains(&old.definition.slug) && old.definition.approval != Approval::Always);
         Ok(found)
     }
 
@@ -143,6 +154,7 @@ impl<'a> Importer<'a> {
         let mut definition = self.toolkit.definition(slug, &operation.description());
         definition.input_schema = input_schema;
         definition.effect = operation.effect();
+        definition.approval = if operation.marks().needs_approval() { Approval::Always } else { Approval::Never };
         definition.connection = connection;
         definition.upstream = Some(origin);
         let base = &server[Position::BeforePath..];

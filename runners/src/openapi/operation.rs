@@ -13,6 +13,7 @@ use url::Url;
 use super::{
     body::Body,
     document::Document,
+    marks::Marks,
     parameter::{Location, Parameter},
     schema::Converter,
 };
@@ -92,10 +93,16 @@ impl<'a> Operation<'a> {
 
     pub fn effect(&self) -> Effect {
         match self.method {
+            // One approval is for one run.
+            _ if self.marks().needs_approval() => Effect::Write,
             "get" | "head" | "options" => Effect::Read,
             "put" | "delete" => Effect::Idempotent,
             _ => Effect::Write,
         }
+    }
+
+    pub fn marks(&self) -> Marks<'a> {
+        Marks([self.own, self.item, &self.document.root])
     }
 
     pub fn servers(&self) -> &Value {

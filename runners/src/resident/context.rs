@@ -47,8 +47,4 @@ impl<'a> CallContext<'a> {
             tracestate: context.trace.as_ref().and_then(|trace| trace.tracestate.as_deref()),
         }
     }
-
-    pub fn without_connection(self) -> Self {
-        Self { connection: None, ..self }
-    }
 }

@@ -1,5 +1,6 @@
 //! Templates, in which a value is escaped for where it lands.
 
+mod derived;
 mod scope;
 mod shape;
 mod value;
@@ -15,7 +16,8 @@ pub use scope::Scope;
 pub use shape::Shape;
 pub use value::from_json;
 
-use crate::toolkit::Environment;
+use crate::toolkit::{Environment, is_token};
+use derived::Derivation;
 
 /// All but what RFC 3986 calls unreserved.
 pub const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -43,7 +45,7 @@ pub struct Template(Source);
 
 enum Source {
     Literal(String),
-    Compiled(Box<minijinja::Environment<'static>>),
+    Compiled(Box<minijinja::Environment<'static>>, Option<Box<Derivation>>),
 }
 
 /// Compiles the templates of one tool, and notes what they use.
@@ -63,6 +65,9 @@ impl<'a> Compiler<'a> {
 
     pub fn compile(&mut self, source: &str, place: Place) -> Result<Template, String> {
         if !source.contains("{{") && !source.contains("{%") {
+            // The credential is what follows a scheme such as `Bearer`.
+            let credential = source.rsplit(' ').next().filter(|word| self.is_credential && is_token(word));
+            credential.inspect(|credential| self.env.keep_secret(credential));
             return Ok(Template::literal(source));
         }
         let mut engine = engine(place);
@@ -88,8 +93,13 @@ impl<'a> Compiler<'a> {
                 _ => {}
             }
         }
-        engine.add_global("env", Value::from_pairs(variables));
-        Ok(Template(Source::Compiled(Box::new(engine))))
+        for (name, value) in variables.iter().filter(|_| self.is_credential) {
+            self.env.note_credential(name, value, used.len() == 1);
+        }
+        engine.add_global("env", Value::from_pairs(variables.clone()));
+        // What a template of an answer makes is meant for the caller.
+        let derivation = Derivation::of(&engine, source, &variables, |value| self.env.is_secret(value));
+        Ok(Template(Source::Compiled(Box::new(engine), derivation.filter(|_| self.names != RESPONSE).map(Box::new))))
     }
 
     /// A variable must be set, unless the template says what to do without it.
@@ -98,18 +108,14 @@ impl<'a> Compiler<'a> {
             let after = after.trim_start_matches([' ', '|']);
             ["default", "or ", "is "].iter().any(|word| after.starts_with(word))
         });
-        let value = if has_fallback { self.env.get(name)? } else { Some(self.env.require(name)?) };
-        Ok(value.inspect(|value| {
-            if self.is_credential && !self.env.is_declared(name) {
-                self.env.keep_secret(value);
-            }
-        }))
+        if has_fallback { self.env.get(name) } else { self.env.require(name).map(Some) }
     }
 }
 
 /// Fills in a setting that may use only `env`.
 pub fn fill(source: &str, env: &Environment) -> Result<String, String> {
     let template = Compiler::new(env, &["env"]).compile(source, Place::Text)?;
+    template.derived_secrets(&Scope::empty()).iter().for_each(|secret| env.keep_secret(secret));
     template.render(&Scope::empty()).map(Option::unwrap_or_default).map_err(|failure| failure.message)
 }
 
@@ -122,12 +128,17 @@ impl Template {
         if let Source::Literal(text) = &self.0 { Some(text) } else { None }
     }
 
+    fn derived_secrets(&self, scope: &Scope) -> Vec<String> {
+        if let Source::Compiled(_, Some(derivation)) = &self.0 { derivation.values(scope) } else { Vec::new() }
+    }
+
     /// `None` if the text is [`Place::Optional`] and one of its values is absent.
     pub fn render(&self, scope: &Scope) -> Result<Option<String>, Failure> {
         let engine = match &self.0 {
             Source::Literal(text) => return Ok(Some(text.clone())),
-            Source::Compiled(engine) => engine,
+            Source::Compiled(engine, _) => engine,
         };
+        self.derived_secrets(scope).iter().for_each(|secret| scope.keep_secret(secret));
         match engine.get_template("").and_then(|template| template.render(scope.value())) {
             Ok(text) => Ok(Some(text)),
             Err(error) if error.detail() == Some(ABSENT) => Ok(None),

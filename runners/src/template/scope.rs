@@ -6,7 +6,7 @@ use minijinja::{Value, value::Object};
 use toolfleet_protocol::Json;
 use toolfleet_worker::{Context, Run};
 
-use super::from_json;
+use super::{derived::decoy, from_json};
 
 pub const CALL_FIELDS: [&str; 10] = [
     "id",
@@ -25,7 +25,12 @@ pub struct Scope(Value);
 
 impl Scope {
     pub fn new(arguments: &Json, run: &Run) -> Self {
-        Self(Value::from_object(Names { args: from_json(arguments.as_raw()), run: run.clone(), response: None }))
+        Self(Value::from_object(Names {
+            args: from_json(arguments.as_raw()),
+            run: run.clone(),
+            response: None,
+            is_decoy: false,
+        }))
     }
 
     pub fn empty() -> Self {
@@ -33,8 +38,29 @@ impl Scope {
     }
 
     pub fn with_response(&self, response: Value) -> Self {
-        let names = self.0.downcast_object_ref::<Names>().cloned();
-        Self(names.map_or(Value::UNDEFINED, |names| Value::from_object(Names { response: Some(response), ..names })))
+        self.changed(|names| Names { response: Some(response), ..names })
+    }
+
+    /// The same, with a decoy for the user's token.
+    pub(super) fn with_decoy(&self) -> Self {
+        self.changed(|names| Names { is_decoy: true, ..names })
+    }
+
+    /// Has a value removed from all that the call says.
+    pub fn keep_secret(&self, secret: &str) {
+        self.names().inspect(|names| names.run.keep_secret(secret));
+    }
+
+    pub(super) fn token(&self) -> Option<&str> {
+        Some(self.names()?.run.context().connection.as_ref()?.token.expose())
+    }
+
+    fn names(&self) -> Option<&Names> {
+        self.0.downcast_object_ref()
+    }
+
+    fn changed(&self, change: impl FnOnce(Names) -> Names) -> Self {
+        Self(self.names().cloned().map(change).map_or(Value::UNDEFINED, Value::from_object))
     }
 
     /// The fields of `call` that have a value, as text.
@@ -43,7 +69,7 @@ impl Scope {
     }
 
     pub(super) fn argument(&self, name: &str) -> Option<Value> {
-        self.0.downcast_object_ref::<Names>()?.args.get_attr(name).ok().filter(|value| !value.is_undefined())
+        self.names()?.args.get_attr(name).ok().filter(|value| !value.is_undefined())
     }
 
     pub(super) fn value(&self) -> Value {
@@ -57,6 +83,7 @@ struct Names {
     args: Value,
     run: Run,
     response: Option<Value>,
+    is_decoy: bool,
 }
 
 impl std::fmt::Debug for Names {
@@ -74,7 +101,10 @@ impl Object for Names {
             "call" => Some(Value::from_pairs(
                 CALL_FIELDS.into_iter().filter_map(|name| Some((name, call_field(context, name)?))),
             )),
-            "connection" => Some(Value::from_pairs([("token", context.connection.as_ref()?.token.expose())])),
+            "connection" => {
+                let token = context.connection.as_ref()?.token.expose();
+                Some(Value::from_pairs([("token", if self.is_decoy { decoy(token) } else { token.into() })]))
+            }
             "response" => self.response.clone(),
             _ => None,
         }

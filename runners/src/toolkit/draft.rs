@@ -1,6 +1,6 @@
 //! What a kind of tool hands back, and what that becomes once the manifest's settings are applied.
 
-use std::sync::Arc;
+use std::{any::Any, sync::Arc};
 
 use async_trait::async_trait;
 use toolfleet_protocol::{Definition, Failure, Json, Problem, Slug, Timestamp};
@@ -8,7 +8,7 @@ use toolfleet_worker::{Run, Secret, Tool};
 
 /// The part of a tool that differs by kind. See [`Tool::run`].
 #[async_trait]
-pub trait Runner: Send + Sync + 'static {
+pub trait Runner: Any + Send + Sync + 'static {
     async fn run(&self, arguments: Json, run: Run) -> Result<Json, Failure>;
 }
 

@@ -1,12 +1,18 @@
 //! The variables that a toolkit may see, and which of them are secret.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
+use base64::prelude::*;
 use parking_lot::Mutex;
-use toolfleet_worker::Secret;
+use toolfleet_protocol::Problem;
+use toolfleet_worker::{Scrubber, Secret};
 
+use super::secrets::{is_identifier, is_secret, is_token, names_a_secret};
 use crate::{
-    dotenv::is_variable_name,
+    dotenv::{is_variable_name, read_env_file},
     manifest::{Head, Mistake, interpret},
 };
 
@@ -22,8 +28,12 @@ pub struct Environment {
 
 impl Environment {
     /// The toolkit's own `.env` file outranks the worker's variables.
-    pub fn new(head: &Head, file: Vec<(String, String)>) -> Result<Self, Mistake> {
+    pub fn read(head: &Head, file: &Path) -> Result<Self, Problem> {
         let mut env = Self { declared_secret: head.secrets.clone(), ..Self::default() };
+        let file = read_env_file(file, |name, earlier| match earlier {
+            Some(value) => Ok(Some(value.into())),
+            None => env.get(name),
+        })?;
         let inherited =
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         let basic = |name: &str| matches!(name, "PATH" | "HOME" | "LANG" | "LANGUAGE") || name.starts_with("LC_");
@@ -32,14 +42,19 @@ impl Environment {
             env.note(&name, &value);
             env.process.insert(name, value);
         }
+        Ok(env)
+    }
+
+    /// Adds the worker's variables that the manifest names.
+    pub fn inherit(&mut self, head: &Head) -> Result<(), Mistake> {
         for entry in &head.env {
             let (name, value) = interpret(entry, |entry| match entry.split_once('=') {
-                Some((name, default)) => Ok((name.to_owned(), env.get(name)?.unwrap_or_else(|| default.into()))),
-                None => Ok((entry.clone(), env.require(entry)?)),
+                Some((name, default)) => Ok((name.to_owned(), self.get(name)?.unwrap_or_else(|| default.into()))),
+                None => Ok((entry.clone(), self.require(entry)?)),
             })?;
-            env.process.insert(name, value);
+            self.process.insert(name, value);
         }
-        Ok(env)
+        Ok(())
     }
 
     /// All the variables of the toolkit's processes.
@@ -70,9 +85,15 @@ impl Environment {
         self.secrets.lock().insert(value.to_owned());
     }
 
-    /// Whether the manifest's `secrets` has the last word on a variable.
-    pub fn is_declared(&self, name: &str) -> bool {
-        self.declared_secret.contains_key(name)
+    /// Keeps a variable secret that a template uses as a credential, unless it is the user or account beside one.
+    pub fn note_credential(&self, name: &str, value: &str, is_alone: bool) {
+        if !self.declared_secret.contains_key(name) && (!is_identifier(name, value) || is_alone && is_token(value)) {
+            self.keep_secret(value);
+        }
+    }
+
+    pub fn is_secret(&self, value: &str) -> bool {
+        self.secrets.lock().contains(value)
     }
 
     pub fn make_public(&self, value: &str) {
@@ -81,48 +102,37 @@ impl Environment {
 
     /// Removes the secrets from a load error, which may quote what a script printed.
     pub fn mask(&self, text: &str) -> String {
-        let secrets = self.secrets.lock();
-        secrets
-            .iter()
-            .rev()
-            .filter(|secret| secret.len() >= 8)
-            .fold(text.into(), |text, secret| text.replace(secret, "[secret]"))
+        Scrubber::new(self.secrets().iter()).text(text.into())
     }
 
     pub fn secrets(&self) -> Vec<Secret> {
         self.secrets.lock().iter().map(|secret| Secret::new(secret)).collect()
     }
 
-    /// Keeps a variable secret if it seems to be. Masking them all would garble output that holds a region or an address.
+    /// Keeps a variable secret if it seems to be.
     pub fn note(&self, name: &str, value: &str) {
         let url = url::Url::parse(value).ok().filter(url::Url::has_host);
         let guess = || match &url {
             Some(url) => name.to_uppercase().contains("HOOK") || url.path().split('/').chain(url.query()).any(is_token),
-            None => !std::path::Path::new(value).exists() && (names_a_secret(name) || is_token(value)),
+            None => is_secret(name, value),
         };
         if self.declared_secret.get(name).copied().unwrap_or_else(guess) {
             self.keep_secret(value);
         }
-        if let Some(password) = url.as_ref().and_then(url::Url::password) {
+        url.inspect(|url| self.note_url(url));
+    }
+
+    /// Keeps the credentials in a URL secret.
+    pub fn note_url(&self, url: &url::Url) {
+        let decoded = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy();
+        url.query_pairs().filter(|(name, _)| names_a_secret(name)).for_each(|(_, key)| self.keep_secret(&key));
+        if let Some(password) = url.password() {
             self.keep_secret(password);
-            self.keep_secret(&percent_encoding::percent_decode_str(password).decode_utf8_lossy());
+            self.keep_secret(&decoded(password));
+            // The HTTP client sends it as a Basic header.
+            self.keep_secret(&BASE64_STANDARD.encode(format!("{}:{}", decoded(url.username()), decoded(password))));
         }
     }
-}
-
-/// Whether a variable, header or parameter of this name usually holds a credential.
-pub fn names_a_secret(name: &str) -> bool {
-    let endings = ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "COOKIE", "HOOK"];
-    let words = ["AUTH", "AUTHORIZATION", "BEARER", "DSN", "JWT", "PASS", "PAT", "PWD", "SIGNATURE"];
-    name.to_uppercase()
-        .split(['_', '-', '.'])
-        .any(|word| words.contains(&word) || endings.iter().any(|ending| word.trim_end_matches('S').ends_with(ending)))
-}
-
-/// Whether text has the long run of mixed letters and digits that generated keys have.
-fn is_token(text: &str) -> bool {
-    let mixed = |run: &str| run.contains(char::is_numeric) && run.contains(char::is_alphabetic);
-    text.split(|character: char| !character.is_ascii_alphanumeric()).any(|run| run.len() >= 12 && mixed(run))
 }
 
 #[cfg(test)]

@@ -3,20 +3,22 @@
 use std::{path::PathBuf, sync::Arc};
 
 use toml::Spanned;
-use toolfleet_protocol::{Approval, Effect, OAuthClient, Problem, Slug, arguments::Schema};
+use toolfleet_protocol::{Approval, Definition, Effect, OAuthClient, Problem, Slug, arguments::Schema};
 use toolfleet_worker::Secret;
 
-use super::{Broken, Draft, Environment, Found, Only, Ready, Reload, Sources, Toolkit};
+use super::{Broken, Check, Draft, Environment, Found, Only, Ready, Reload, Sources, Toolkit};
 use crate::{
     brainsoup, command, hosts, http,
     manifest::{self, Manifest, Mistake, Table, interpret},
-    mcp, openapi, read_env_file, ready, template, text,
+    mcp, openapi, ready, template, text,
 };
 
 pub struct Loaded {
     pub tools: Vec<Ready>,
     pub broken: Vec<Broken>,
     pub sources: Sources,
+    /// Whether a tool that is now broken may keep this earlier version.
+    pub may_stay: Check,
 }
 
 /// The tools that are defined outside `toolkit.toml`. Each kind has a line here.
@@ -38,8 +40,9 @@ pub async fn load(root: PathBuf, entry: String, only: Only, reload: Reload) -> L
         Some((stem, _)) if !path.is_dir() => (stem.to_owned(), root.clone(), Some(path)),
         _ => (entry, path, None),
     };
-    let (manifest, env, sources, manifest_text) = Default::default();
-    let mut toolkit = Toolkit { name, dir, manifest, env, sources, reload, root, script, manifest_text, only };
+    let (manifest, env, sources, manifest_text, withdrawals, left_out) = Default::default();
+    let mut toolkit =
+        Toolkit { name, dir, manifest, env, sources, reload, root, script, manifest_text, only, withdrawals, left_out };
     let outcome = match toolkit.open() {
         Ok(oauth) => Ok((toolkit.find().await, oauth)),
         Err(problem) => Err(problem),
@@ -68,7 +71,8 @@ pub async fn load(root: PathBuf, entry: String, only: Only, reload: Reload) -> L
     for Broken { problem, .. } in &mut broken {
         problem.message = toolkit.env.mask(&problem.message);
     }
-    Loaded { tools, broken, sources: toolkit.sources }
+    let sources = std::mem::take(&mut toolkit.sources);
+    Loaded { tools, broken, sources, may_stay: Box::new(move |old| toolkit.may_stay(old)) }
 }
 
 impl Toolkit {
@@ -81,8 +85,9 @@ impl Toolkit {
         self.manifest = Manifest::parse(&self.manifest_text).map_err(|mistake| self.mistake(mistake))?;
         let env_file = self.dir.join(".env");
         self.sources.add(&env_file);
-        let variables = read_env_file(&env_file).map_err(|error| self.problem(".env", error.line, error.message))?;
-        self.env = Environment::new(&self.manifest.head, variables).map_err(|mistake| self.mistake(mistake))?;
+        let env = Environment::read(&self.manifest.head, &env_file);
+        self.env = env.map_err(|error| self.problem(".env", error.line, error.message))?;
+        self.env.inherit(&self.manifest.head).map_err(|mistake| self.mistake(mistake))?;
         let Some(connection) = &self.manifest.head.connection else { return Ok((None, None)) };
         interpret(connection, |connection| oauth(connection, &self.env)).map_err(|mistake| self.mistake(mistake))
     }
@@ -103,7 +108,7 @@ impl Toolkit {
             let draft = match table {
                 Ok(table) if table.defines_a_tool() => self.define(name, table),
                 Err(mistake) if !is_imported => Err(mistake.clone()),
-                _ if is_imported || imports_failed => continue,
+                _ if is_imported || imports_failed || self.left_out.lock().contains(name.get_ref()) => continue,
                 _ => Err(Mistake::at(
                     name.span(),
                     format!("`{name}` needs `http` or `command`, or to be an imported tool: see `[[import]]`"),
@@ -141,22 +146,36 @@ impl Toolkit {
         Ok(Draft { definition, runner, place, effect_declared: true })
     }
 
+    fn may_stay(&self, old: &Draft) -> bool {
+        let mut now = old.definition.clone();
+        // Whatever is wrong with the settings has been reported.
+        let _ = self.apply(&mut now);
+        self.wants(&now.slug)
+            && [&Approval::Never, &old.definition.approval].contains(&&now.approval)
+            && !self.left_out.lock().contains(&*now.slug)
+            && !self.withdrawals.lock().iter().any(|applies| applies(old))
+    }
+
+    /// Applies `[defaults]` and then the tool's own table. Tells whether either declares its effect.
+    fn apply(&self, definition: &mut Definition) -> Result<bool, Mistake> {
+        let (defaults, is_gated) = (&self.manifest.head.defaults, definition.approval == Approval::Always);
+        defaults.apply(definition)?;
+        // Only the tool's own table can lift a gate that its source states.
+        if is_gated {
+            definition.approval = Approval::Always;
+        }
+        let own = self.table(&definition.slug).map(|(_, table)| table.as_ref().map_err(Mistake::clone)).transpose()?;
+        own.map(|own| own.apply(definition)).transpose()?;
+        Ok(own.into_iter().chain([defaults]).any(|table| table.effect.is_some()))
+    }
+
     /// Applies the manifest's settings, and checks the result.
     fn settle(&self, mut draft: Draft, oauth: Option<&OAuthClient>) -> Result<Draft, Broken> {
         let slug = draft.definition.slug.clone();
         let broken = |problem| Broken { slug: Some(slug.clone()), problem };
         let own = self.table(&slug);
-        let asks_for_approval = draft.definition.approval == Approval::Always;
-        for table in [Ok(&self.manifest.head.defaults)].into_iter().chain(own.map(|(_, table)| table.as_ref())) {
-            let applied = table.map_err(Mistake::clone).and_then(|table| table.apply(&mut draft.definition));
-            applied.map_err(|mistake| broken(self.mistake(mistake)))?;
-            draft.effect_declared |= table.is_ok_and(|table| table.effect.is_some());
-        }
+        draft.effect_declared |= self.apply(&mut draft.definition).map_err(|mistake| broken(self.mistake(mistake)))?;
         let definition = &mut draft.definition;
-        // Only the tool's own table can lift a gate that its code states.
-        if asks_for_approval && !own.is_some_and(|(_, table)| table.as_ref().is_ok_and(|it| it.approval.is_some())) {
-            definition.approval = Approval::Always;
-        }
         let has_own_cache = own.is_some_and(|(_, table)| table.as_ref().is_ok_and(|table| table.cache.is_some()));
         if definition.effect != Effect::Read && !has_own_cache {
             definition.cache = None;

@@ -3,20 +3,24 @@
 mod draft;
 mod env;
 mod load;
+mod secrets;
 mod sources;
 
 use std::{
+    collections::BTreeSet,
     fs,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
+use parking_lot::Mutex;
 use toolfleet_protocol::{Definition, Problem, Slug};
 
 pub use draft::{Broken, Draft, Found, Ready, Runner};
-pub use env::{Environment, names_a_secret};
+pub use env::Environment;
 pub use load::{Loaded, load};
+pub use secrets::{is_token, names_a_secret};
 pub use sources::{Reload, Sources, is_script};
 
 use crate::{
@@ -29,6 +33,9 @@ pub const DESCRIPTIONS: [&str; 5] = ["manifest.json", "mcp.json", "openapi.json"
 
 /// Tells whether this worker serves a slug.
 pub type Only = Arc<dyn Fn(&str) -> bool + Send + Sync>;
+
+/// Tells something of a tool from an earlier load.
+pub type Check = Box<dyn Fn(&Draft) -> bool + Send + Sync>;
 
 /// A folder, or a script that lies at the top of the tools folder.
 pub struct Toolkit {
@@ -47,6 +54,8 @@ pub struct Toolkit {
     script: Option<PathBuf>,
     manifest_text: String,
     only: Only,
+    withdrawals: Mutex<Vec<Check>>,
+    left_out: Mutex<BTreeSet<String>>,
 }
 
 impl Toolkit {
@@ -109,6 +118,16 @@ impl Toolkit {
             && table.and_then(|table| table.enabled).or(self.manifest.head.defaults.enabled) != Some(false)
     }
 
+    /// Notes a tool that its source does not let run. No earlier version stays, and its settings are no mistake.
+    pub fn leave_out(&self, slug: &str) {
+        self.left_out.lock().insert(slug.into());
+    }
+
+    /// Names tools whose last good version must not stay in service, as it would escape a new restriction.
+    pub fn withdraw(&self, applies: impl Fn(&Draft) -> bool + Send + Sync + 'static) {
+        self.withdrawals.lock().push(Box::new(applies));
+    }
+
     /// A definition with every default.
     pub fn definition(&self, slug: Slug, description: &str) -> Definition {
         Definition::new(slug, &self.name, description)
@@ -125,7 +144,7 @@ impl Toolkit {
         self.problem(manifest::FILE, Some(text::line_at(&self.manifest_text, mistake.offset)), mistake.message)
     }
 
-    fn table(&self, slug: &str) -> Option<&(toml::Spanned<String>, Result<manifest::Table, Mistake>)> {
+    pub fn table(&self, slug: &str) -> Option<&(toml::Spanned<String>, Result<manifest::Table, Mistake>)> {
         self.manifest.tools.iter().find(|(name, _)| name.get_ref() == slug)
     }
 }

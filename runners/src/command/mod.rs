@@ -19,7 +19,6 @@ use crate::{
     dotenv::is_variable_name,
     manifest::{Mistake, Output, Table, interpret},
     payload,
-    resident::well_formed,
     template::{self, Compiler, Place, Scope, Template},
     toolkit::{Runner, Toolkit, is_executable, names_a_secret},
 };
@@ -102,7 +101,7 @@ impl Runner for CommandTool {
         let Printed { stdout, .. } = execute(command, &arguments, &run).await?;
         match self.output {
             Output::Text => Ok(payload::text_or_binary(&stdout, payload::BINARY)),
-            Output::Json => Json::from_slice(&well_formed(payload::without_bom(&stdout)))
+            Output::Json => Json::from_slice(payload::without_bom(&stdout))
                 .map_err(|error| Failure::failed(format!("the command's output is not JSON: {error}"))),
         }
     }

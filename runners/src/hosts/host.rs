@@ -18,14 +18,14 @@ use tokio::{
     sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot},
     time::{Instant, sleep, timeout},
 };
-use toolfleet_protocol::{Failure, Json};
+use toolfleet_protocol::{Failure, Json, well_formed};
 use toolfleet_worker::Run;
 
 use super::{
     language::Launcher,
     wire::{self, Failed, Load, Loaded, Said},
 };
-use crate::resident::{Child, Line, Lines, Resident, ToolName, well_formed};
+use crate::resident::{Child, Line, Lines, Resident, ToolName};
 
 const LOAD_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a cancelled call may go on. Then new calls go to a new host, and this one ends with its last other call.
@@ -303,8 +303,7 @@ impl Shared {
 }
 
 fn json(value: &[u8]) -> Result<Json, Failure> {
-    Json::from_slice(&well_formed(value))
-        .map_err(|error| Failure::failed(format!("the tool's output is not valid: {error}")))
+    Json::from_slice(value).map_err(|error| Failure::failed(format!("the tool's output is not valid: {error}")))
 }
 
 fn read<T: DeserializeOwned>(value: &[u8]) -> Result<T, Failure> {

@@ -10,7 +10,6 @@ mod running;
 mod suspects;
 #[cfg(test)]
 pub mod testing;
-mod unicode;
 
 pub use child::Child;
 pub use context::CallContext;
@@ -19,7 +18,6 @@ pub use lines::{Line, Lines};
 pub use log::Log;
 pub use pool::{Lease, Pool};
 pub use running::ToolName;
-pub use unicode::well_formed;
 
 /// The longest message that is read: a result of the largest size, with room for JSON's escapes or base64.
 pub const MESSAGE_BYTES: usize = 2 * toolfleet_protocol::bounds::RESULT_BYTES + (1 << 20);

@@ -34,7 +34,8 @@ impl Command {
                 .with_context(|| format!("cannot write {}", manifest.display()))?;
         }
 
-        let own = read_env_file(&env_file).unwrap_or_default();
+        let lookup = |name: &str, earlier: Option<&str>| Ok(earlier.map(Into::into).or(std::env::var(name).ok()));
+        let own = read_env_file(&env_file, lookup).unwrap_or_default();
         let mut unset = toolkit.required_variables();
         unset.retain(|name| std::env::var_os(name).is_none() && own.iter().all(|(set, _)| set != name));
         if format.json {

@@ -32,6 +32,7 @@ mod retries;
 mod scaling;
 mod secrets;
 mod sizes;
+mod stalls;
 mod storage;
 mod streaming;
 mod telemetry;

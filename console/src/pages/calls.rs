@@ -11,7 +11,7 @@ use axum::{
 use futures::StreamExt;
 use minijinja::{Value, context, value::Serde};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
-use toolfleet_gateway::service::{CallQuery, EventBatch, Timeline};
+use toolfleet_gateway::service::{CallQuery, Loading, Timeline};
 use toolfleet_protocol::{CallId, Json};
 
 use crate::{
@@ -95,13 +95,13 @@ pub async fn show(visit: Visit, State(console): State<Console>, Path(id): Path<S
 /// All of a part of which the page shows only the start.
 pub async fn download(visit: Visit, Path((id, part)): Path<(CallId, String)>) -> Result {
     let (Visit { service, caller, .. }, id) = (&visit, id.as_str());
+    let counted = |json: Json| service.share(&caller.tenant).count(json.into_string().into()).into();
     let body = match part.as_str() {
-        "arguments.json" => service.details(caller, id).await?.arguments.into_string().into(),
-        "result.json" => service.call(caller, id).await?.parse()?.data.unwrap_or_else(Json::null).into_string().into(),
+        "arguments.json" => counted(service.details(caller, id).await?.arguments),
+        "result.json" => counted(service.call(caller, id).await?.parse().await?.data.unwrap_or_else(Json::null)),
         "events.ndjson" => {
-            let lines = |batch: EventBatch| batch.events().map(|(_, line)| [&line.0[..], b"\n"].concat());
-            let batches = service.watch(caller, id).await?.events(None).await?;
-            Body::from_stream(batches.map(move |batch| Ok::<_, Infallible>(lines(batch).collect::<Vec<_>>().concat())))
+            let batches = service.watch(caller, id).await?.events(None, Loading::InParts).await?;
+            Body::from_stream(batches.map(|batch| Ok::<_, Infallible>(batch.into_lines())))
         }
         _ => return Err(Problem::not_found("a call has no such part")),
     };

@@ -11,7 +11,7 @@ use axum::{
 use futures::{StreamExt, stream};
 use minijinja::{context, value::Serde};
 use serde::Serialize;
-use toolfleet_gateway::service::{EventBatch, Mode, Submission};
+use toolfleet_gateway::service::{EventBatch, Loading, Mode, Submission};
 use toolfleet_protocol::{CallId, Event, Progress};
 
 use crate::{
@@ -51,7 +51,7 @@ pub async fn run(visit: Visit, Path(slug): Path<String>, request: HeaderMap, fie
         no_cache: fields.get("no_cache").is_some(),
         ..Submission::default()
     };
-    let batches = service.submit(&caller, &slug, submission).await?.events(None).await?;
+    let batches = service.submit(&caller, &slug, submission).await?.events(None, Loading::Whole).await?;
     let events = batches.flat_map(|batch| stream::iter(updates(batch))).map(|it| sse::Event::default().json_data(it));
     let keep_alive = KeepAlive::new().interval(service.settings().keep_alive);
     Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(keep_alive)).into_response())

@@ -1,7 +1,6 @@
 //! `tools/call`: one JSON response if the call ends soon and quietly, and else a stream.
 
 use axum::{http::HeaderMap, response::Response};
-use bytes::Bytes;
 use futures::{
     FutureExt, StreamExt,
     future::{self, BoxFuture},
@@ -13,16 +12,18 @@ use toolfleet_protocol::{CallError, CallId, Code, Definition, Json};
 
 use super::{
     attendance::{self, Attendance},
-    exchange::{self, Exchange},
+    exchange::Exchange,
+    large::LargeArguments,
     message::{Meta, Params},
     progress::Reporter,
     protocol_error,
+    reply::Reply,
     session::{self, Reason},
     tasks,
 };
 use crate::{
     rest::stream::{Format, keep_open},
-    service::{Mode, Refusal, Resolved, Submission, Watch},
+    service::{Loading, Mode, Refusal, Resolved, Submission, Watch},
 };
 
 /// The keyword by which an input schema names the client capabilities that its tool cannot do without.
@@ -31,11 +32,17 @@ const REQUIRES: &str = "x-mcp-requires";
 const JOINED: &str = "[This repeats an earlier call whose answer may have been lost, so the tool did not run again and \
                       this is that call's result. To run it a second time, call it once more.]";
 
-pub async fn answer(exchange: Exchange, params: Params, headers: &HeaderMap) -> Response {
+pub async fn answer(
+    exchange: Exchange,
+    params: Params,
+    large: Option<LargeArguments>,
+    headers: &HeaderMap,
+) -> Response {
     let Exchange { service, caller, .. } = &exchange;
     let withdrawal = attendance::withdrawal(&exchange, headers);
     let mut meta = params.meta.map(|meta| *meta).unwrap_or_default();
-    let arguments = match params.arguments.map(Json::from_raw).transpose() {
+    let (large, body) = large.map(|large| (large.json, large.body)).unzip();
+    let arguments = match large.or_else(|| params.arguments.map(Json::from_raw)).transpose() {
         Ok(arguments) => arguments,
         Err(error) => {
             return exchange
@@ -62,11 +69,13 @@ pub async fn answer(exchange: Exchange, params: Params, headers: &HeaderMap) -> 
         }
         Ok::<_, Refusal>((submission.mode, service.submit(caller, slug, submission).await?))
     };
-    match submitted.await {
+    let submitted = submitted.await;
+    drop(body);
+    match submitted {
         Err(refusal) if tool.is_err() && slug == params.name && is_about_the_tool(refusal.error()) => {
             exchange.error(protocol_error(refusal.error().clone()))
         }
-        Err(refusal) => exchange.output(&caller.output(Err(refusal))),
+        Err(refusal) => exchange.output(&caller.output_of(*refusal.0)),
         Ok((Mode::Detach, watch)) => Box::pin(tasks::start(exchange, watch)).await,
         Ok((mode, watch)) => {
             let attendance = Attendance::new(&exchange, &watch, mode);
@@ -96,18 +105,18 @@ async fn wait(
             biased;
             ending = watch.ending() => {
                 attendance.saw_the_end();
-                Some(exchange.reply_with(ending))
+                Some(exchange.reply_with(ending).await)
             }
             reason = withdrawal => attendance.withdraw(reason),
         }
     });
     // Past this a proxy would take the silence for a dead connection, and only a stream can break it.
     let reply = match tokio::time::timeout(service.settings().keep_alive, &mut reply).await {
-        Ok(Some(reply)) => return exchange::json(reply),
+        Ok(Some(reply)) => return reply.into_json(),
         Ok(None) => future::ready(None).boxed(),
         Err(_) => reply,
     };
-    keep_open(&service, Format::Sse, reply.map(|reply| iter(reply.map(|it| exchange::event(&it)))).flatten_stream())
+    keep_open(&service, Format::Sse, reply.map(|reply| iter(reply).flat_map(Reply::into_event)).flatten_stream())
 }
 
 async fn report(
@@ -118,7 +127,7 @@ async fn report(
     withdrawn: BoxFuture<'static, Reason>,
 ) -> Response {
     let (service, id) = (exchange.service.clone(), watch.envelope().id);
-    let batches = match watch.events(None).await {
+    let batches = match watch.events(None, Loading::EndingApart).await {
         Ok(batches) => batches.boxed(),
         Err(error) => return exchange.output(&lost_track(id, &error.message).into()),
     };
@@ -129,18 +138,20 @@ async fn report(
             batch = batches.next() => batch,
             reason = &mut withdrawn => return attendance.withdraw(reason),
         };
-        let (mut wire, ending) = match batch {
+        let (wire, ending) = match batch {
             Some(batch) => reporter.take_in(batch),
             None => (Vec::new(), Some(Err(lost_track(id, "the call's events broke off").into()))),
         };
+        let wire = exchange.service.share(&exchange.caller.tenant).count(wire);
+        let wire = iter((!wire.is_empty()).then_some(wire));
         let Some(ending) = ending else {
-            return Some((Bytes::from(wire), Some((exchange, batches, reporter, attendance, withdrawn))));
+            return Some((wire.left_stream(), Some((exchange, batches, reporter, attendance, withdrawn))));
         };
         attendance.saw_the_end();
-        wire.extend(exchange::event(&exchange.reply_with(ending)));
-        Some((wire.into(), None))
+        let reply = Box::pin(exchange.reply_with(ending)).map(Reply::into_event).flatten_stream();
+        Some((wire.chain(reply).right_stream(), None))
     });
-    keep_open(&service, Format::Sse, wire.filter(|wire| future::ready(!wire.is_empty())))
+    keep_open(&service, Format::Sse, wire.flatten())
 }
 
 fn lost_track(id: CallId, why: &str) -> CallError {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{
-    http::{HeaderValue, StatusCode, header::CONTENT_TYPE},
+    http::StatusCode,
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
@@ -14,8 +14,10 @@ use rmcp::{
 use serde::Serialize;
 use toolfleet_protocol::{CallId, Code, Json};
 
+use super::reply::Reply;
 use crate::{
     Service,
+    rest::reply::json,
     service::{CallJson, Caller, Output, Refusal},
 };
 
@@ -83,10 +85,14 @@ impl Exchange {
     }
 
     /// The JSON-RPC response with this ending.
-    pub fn reply_with(&self, ending: Result<CallJson, Refusal>) -> Vec<u8> {
-        let mut output = self.caller.output(ending);
-        output.blocks.extend(self.note.map(ContentBlock::text));
-        self.reply(self.tool_result(&output))
+    pub async fn reply_with(self, ending: Result<CallJson, Refusal>) -> Reply {
+        let may_be_cut = self.caller.result_budget().is_some();
+        let render = move |call| {
+            let mut output = self.caller.output_of(call);
+            output.blocks.extend(self.note.map(ContentBlock::text));
+            self.reply(self.tool_result(&output))
+        };
+        Reply::of(ending, may_be_cut, render).await
     }
 
     pub fn output(&self, output: &Output) -> Response {
@@ -98,12 +104,6 @@ impl Exchange {
         let status = if is_bad_request { StatusCode::BAD_REQUEST } else { StatusCode::OK };
         (status, axum::Json(JsonRpcError::new(Some(self.id.clone()), error))).into_response()
     }
-}
-
-pub fn json(message: Vec<u8>) -> Response {
-    let mut response = Response::new(message.into());
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    response
 }
 
 /// It has no id, since a stream cannot be resumed.

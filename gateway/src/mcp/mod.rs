@@ -8,9 +8,11 @@ mod attendance;
 mod call;
 mod exchange;
 mod handler;
+mod large;
 mod message;
 mod progress;
 mod rebinding;
+mod reply;
 mod session;
 mod tasks;
 
@@ -34,11 +36,11 @@ use rmcp::{
 };
 use toolfleet_protocol::CallError;
 
-use self::{exchange::Exchange, handler::Handler, message::Message, rebinding::TrustedHosts};
+use self::{exchange::Exchange, handler::Handler, large::LargeArguments, message::Message, rebinding::TrustedHosts};
 use crate::{
     Service,
-    rest::{reply, request, stream},
-    service::{Caller, Refusal},
+    rest::{reply::last_if_draining, request, stream},
+    service::{Caller, Refusal, SMALL_BYTES},
 };
 
 /// `is_local` says that only this machine can reach the listener.
@@ -58,12 +60,17 @@ async fn serve(service: Arc<Service>, hosts: Arc<TrustedHosts>, request: Request
         }
         _ => return Ok((StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "POST")]).into_response()),
     }
-    let body = request::body_with_arguments(&parts.headers, body).await?;
+    let share = service.share(&caller.tenant);
+    let (mut body, mut large) = (request::body_with_arguments(&share, &parts.headers, body).await?, None);
+    if body.len() > SMALL_BYTES {
+        let (service, caller) = (service.clone(), caller.clone());
+        (body, large) = Box::pin(share.process(body.len(), move || large::split(&service, &caller, body))).await?;
+    }
     let response = match Message::parse(&body) {
-        Some(message) => dispatch(&service, caller, &parts, message, &body).await,
+        Some(message) => dispatch(&service, caller, &parts, message, &body, large).await,
         None => Box::pin(ask_rmcp(&service, &caller, &parts, &body)).await.unwrap_or_else(unreadable),
     };
-    Ok(reply::last_if_draining(&service, response))
+    Ok(last_if_draining(&service, response))
 }
 
 async fn dispatch(
@@ -72,6 +79,7 @@ async fn dispatch(
     parts: &Parts,
     message: Message<'_>,
     body: &Bytes,
+    large: Option<LargeArguments>,
 ) -> Response {
     let params = message.params();
     let mirrors_arguments = |tool: &str| {
@@ -100,7 +108,7 @@ async fn dispatch(
         Exchange { service: service.clone(), caller, id, is_modern: message::is_modern(&parts.headers), note: None };
     match params {
         Err(error) => exchange.error(ErrorData::invalid_params(error.to_string(), None)),
-        Ok(params) if message.method == "tools/call" => call::answer(exchange, params, &parts.headers).await,
+        Ok(params) if message.method == "tools/call" => call::answer(exchange, params, large, &parts.headers).await,
         Ok(params) => Box::pin(tasks::show(exchange, &params.task_id)).await,
     }
 }

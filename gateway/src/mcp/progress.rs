@@ -29,12 +29,9 @@ impl Reporter {
     }
 
     /// Gives the notifications as server-sent events, and the ending if it is among them.
-    pub fn take_in(&mut self, batch: EventBatch) -> (Vec<u8>, Option<Result<CallJson, Refusal>>) {
-        let mut wire = Vec::new();
+    pub fn take_in(&mut self, mut batch: EventBatch) -> (Vec<u8>, Option<Result<CallJson, Refusal>>) {
+        let (mut wire, ending) = (Vec::new(), batch.ending.take());
         for (_, line) in batch.events() {
-            if let Some(text) = line.finished_call() {
-                return (wire, Some(Ok(CallJson { text, finished: true })));
-            }
             let progress = match Event::parse(&line.0).ok().flatten() {
                 Some(Event::Progress(progress)) => self.counter.own(progress),
                 Some(Event::Chunk(Chunk::Text(text))) => self.counter.message(text),
@@ -42,6 +39,8 @@ impl Reporter {
                 Some(Event::Chunk(Chunk::Base64(_))) => self.counter.message("[binary output]".into()),
                 Some(Event::Waiting(waiting)) => self.counter.message(waiting.message),
                 Some(Event::Started { attempt }) if attempt > 1 => self.counter.message(format!("attempt {attempt}")),
+                // One that is in no log.
+                Some(Event::Finished(call)) => return (wire, Some(Err(Refusal(call.into())))),
                 _ => continue,
             };
             let mut params = ProgressNotificationParam::new(self.token.clone(), progress.progress);
@@ -49,7 +48,7 @@ impl Reporter {
             let notification = json!({ "jsonrpc": "2.0", "method": "notifications/progress", "params": params });
             wire.extend(event(notification.to_string().as_bytes()));
         }
-        (wire, None)
+        (wire, ending.map(Ok))
     }
 }
 

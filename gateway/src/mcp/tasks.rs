@@ -8,14 +8,18 @@ use rmcp::{
     model::{CreateTaskResult, TASKS_EXTENSION_ID, Task, TaskStatus},
 };
 use serde::Serialize;
-use toolfleet_protocol::{Approval, Class, Code, Definition, Effect, Status, Timestamp};
+use toolfleet_protocol::{Approval, Call, Class, Code, Definition, Effect, Status, Timestamp};
 
 use super::{
-    exchange::{self, Exchange, ToolResult},
+    exchange::{Exchange, ToolResult},
     message::Meta,
     protocol_error,
+    reply::Reply,
 };
-use crate::service::{CallSummary, Mode, Submission, Watch};
+use crate::{
+    rest::reply::json,
+    service::{CallSummary, Mode, Submission, Watch},
+};
 
 /// A call that ends within this gets its result, which saves the client a poll.
 const SHORTCUT: Duration = Duration::from_millis(250);
@@ -40,14 +44,24 @@ pub async fn start(exchange: Exchange, mut watch: Watch) -> Response {
             let call = watch.envelope();
             let mut task = task(&exchange, call.id.as_str(), call.accepted_at, None);
             task.status_message = call.waiting.as_ref().map(|waiting| waiting.message.clone());
-            exchange::json(exchange.reply(CreateTaskResult::new(task)))
+            json(exchange.reply(CreateTaskResult::new(task)))
         }
-        ending => exchange.output(&exchange.caller.output(ending)),
+        ending => exchange.reply_with(ending).await.into_json(),
     }
 }
 
 /// Answers `tasks/get`.
 pub async fn show(exchange: Exchange, id: &str) -> Response {
+    let (call, summary) = match exchange.service.call_and_summary(&exchange.caller, id).await {
+        Ok(found) => found,
+        Err(error) => return exchange.error(protocol_error(error)),
+    };
+    let CallSummary { accepted_at, finished_at, .. } = summary;
+    let (task, may_be_cut) = (task(&exchange, id, accepted_at, finished_at), exchange.caller.result_budget().is_some());
+    Reply::of(Ok(call), may_be_cut, move |call| describe(&exchange, task, call)).await.into_json()
+}
+
+fn describe(exchange: &Exchange, task: Task, call: Call) -> Vec<u8> {
     #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]
     struct Shown<'a> {
@@ -59,17 +73,7 @@ pub async fn show(exchange: Exchange, id: &str) -> Response {
         #[serde(skip_serializing_if = "Option::is_none")]
         error: Option<ErrorData>,
     }
-    let CallSummary { call, accepted_at, finished_at, .. } = match exchange.service.details(&exchange.caller, id).await
-    {
-        Ok(details) => details.summary,
-        Err(error) => return exchange.error(protocol_error(error)),
-    };
-    let mut shown = Shown {
-        result_type: "complete",
-        task: task(&exchange, id, accepted_at, finished_at),
-        result: None,
-        error: None,
-    };
+    let mut shown = Shown { result_type: "complete", task, result: None, error: None };
     let output;
     shown.task.status = match (call.status, call.error.clone()) {
         (Status::Finished, Some(error)) if error.code == Code::Cancelled => {
@@ -91,7 +95,7 @@ pub async fn show(exchange: Exchange, id: &str) -> Response {
             TaskStatus::Working
         }
     };
-    exchange::json(exchange.reply(shown))
+    exchange.reply(shown)
 }
 
 fn task(exchange: &Exchange, id: &str, created: Timestamp, finished: Option<Timestamp>) -> Task {

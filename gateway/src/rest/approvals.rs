@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::Json;
+use axum::response::Response;
 use toolfleet_protocol::Call;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
@@ -22,12 +22,10 @@ pub fn routes() -> OpenApiRouter<Arc<Service>> {
 /// Lists the calls that wait for approval, with their arguments.
 #[utoipa::path(get, path = "/v1/approvals", tag = "approvals", params(CallQuery),
     responses((status = 200, description = "One page of waiting calls", body = ApprovalPage)))]
-async fn list_approvals(
-    service: State,
-    caller: Caller,
-    Query(query): Query<CallQuery>,
-) -> Result<Json<ApprovalPage>, Refusal> {
-    Ok(Json(service.approvals(&caller, query).await?))
+async fn list_approvals(service: State, caller: Caller, Query(query): Query<CallQuery>) -> Result<Response, Refusal> {
+    let page = service.approvals(&caller, query).await?;
+    let size = page.calls.iter().map(|call| call.arguments.as_str().len()).sum();
+    Ok(super::reply::large_json(service.share(&caller.tenant), size, page).await)
 }
 
 /// Lets a waiting call run.

@@ -6,11 +6,11 @@ use toolfleet_protocol::{Call, CallError, Code, Event};
 
 use super::{
     State,
-    reply::detached,
+    reply::{self, detached},
     request::{self, Path, Prefer, Query},
     stream::{self, Format},
 };
-use crate::service::{CallDetails, CallJson, CallPage, CallQuery, Caller, Refusal, Submission};
+use crate::service::{CallDetails, CallJson, CallPage, CallQuery, Caller, Loading, Refusal, Submission};
 
 #[derive(Serialize, utoipa::ToSchema)]
 pub struct Cancelled {
@@ -60,8 +60,10 @@ pub async fn show(
 /// Reads a call with its arguments, its caller and its times.
 #[utoipa::path(get, path = "/v1/calls/{id}/details", operation_id = "get_call_details", tag = "calls", params(("id" = String, Path)),
     responses((status = 200, description = "The call", body = CallDetails)))]
-pub async fn details(service: State, caller: Caller, Path(id): Path<String>) -> Result<Json<CallDetails>, Refusal> {
-    Ok(Json(service.details(&caller, &id).await?))
+pub async fn details(service: State, caller: Caller, Path(id): Path<String>) -> Result<Response, Refusal> {
+    let details = service.details(&caller, &id).await?;
+    let size = details.summary.call.data.iter().chain([&details.arguments]).map(|json| json.as_str().len()).sum();
+    Ok(reply::large_json(service.share(&details.summary.tenant), size, details).await)
 }
 
 /// Streams a call's events, from the start or from a cursor.
@@ -81,7 +83,8 @@ pub async fn events(
         Code::NotFound if cursor.is_some() => CallError::new(Code::Expired, "the call is no longer stored"),
         _ => error,
     })?;
-    Ok(stream::respond(&service, Format::accepted(&headers).unwrap_or(Format::Sse), watch.events(cursor).await?))
+    let (share, format) = (service.share(&watch.envelope().tenant), Format::accepted(&headers).unwrap_or(Format::Sse));
+    Ok(stream::respond(&service, share, format, watch.events(cursor, Loading::InParts).await?))
 }
 
 /// Cancels a call, and stops its tool.

@@ -10,7 +10,7 @@ use axum::{
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
-use toolfleet_protocol::{CallError, Code, FileInfo, bounds};
+use toolfleet_protocol::{CallError, Code, FileInfo};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
@@ -44,8 +44,7 @@ async fn upload_file(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<FileInfo>, Refusal> {
-    let limit = bounds::FILE_BYTES;
-    let bytes = request::body(&headers, body, limit, || bounds::too_large("a file", limit)).await?;
+    let bytes = request::file_body(&service.share(&caller.tenant), &headers, body).await?;
     let media_type = request::text(&headers, "content-type")?.map(str::to_ascii_lowercase);
     if media_type.as_ref().is_some_and(|media_type| media_type.starts_with("multipart/form-data")) {
         return Err(CallError::new(Code::InvalidRequest, "send the file itself as the body, and not a form").into());
@@ -66,16 +65,17 @@ async fn list_files(service: State, caller: Caller) -> Result<Json<FileList>, Re
 #[utoipa::path(get, path = "/v1/files/{id}", tag = "files", params(("id" = String, Path)),
     responses((status = 200, description = "The bytes, in the file's own media type", content_type = "*/*")))]
 async fn download_file(service: State, caller: Caller, Path(id): Path<String>) -> Result<Response, Refusal> {
-    let (file, bytes) = service.download_file(&caller, &id).await?;
+    let (file, content) = service.download_file(&caller, &id).await?;
     let name = utf8_percent_encode(&file.name, ESCAPED_IN_NAMES);
     let headers = [
         (header::CONTENT_TYPE, &*file.media_type),
+        (header::CONTENT_LENGTH, &content.size().to_string()),
         // A browser must never show a caller's file as a page of the gateway.
         (header::CONTENT_DISPOSITION, &format!("attachment; filename*=UTF-8''{name}")),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::CONTENT_SECURITY_POLICY, "sandbox"),
     ];
-    Ok((headers, bytes).into_response())
+    Ok((headers, Body::from_stream(content.into_stream())).into_response())
 }
 
 /// Deletes a file.

@@ -2,19 +2,35 @@
 
 use axum::{
     Json,
+    body::Body,
     http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
+use serde::Serialize;
 use toolfleet_protocol::{CallId, Code};
 
-use crate::service::{CallJson, Refusal, Service};
+use crate::service::{CallJson, Refusal, Service, Share};
 
 impl IntoResponse for CallJson {
     fn into_response(self) -> Response {
-        let mut response = Response::new(self.text.into());
-        response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        response
+        let size = self.size();
+        match self.into_text() {
+            Ok(text) => json(text),
+            Err(parts) => ([(header::CONTENT_LENGTH, size)], json(Body::from_stream(parts))).into_response(),
+        }
     }
+}
+
+pub fn json(text: impl Into<Body>) -> Response {
+    let mut response = Response::new(text.into());
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}
+
+/// For a value of about `size` bytes, which may be many.
+pub async fn large_json(share: Share, size: usize, value: impl Serialize + Send + 'static) -> Response {
+    let text = share.process(size, move || serde_json::to_vec(&value).expect("an answer is JSON")).await;
+    json(share.count(text))
 }
 
 /// 202 and where to look, for a call that has not finished.

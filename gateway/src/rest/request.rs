@@ -9,17 +9,18 @@ use axum::{
 };
 use bytes::Bytes;
 use futures::StreamExt;
-use http_body_util::{BodyExt, Limited};
+use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
+use tokio::time::{Instant, timeout_at};
 use toolfleet_protocol::{CallError, Code, Trace, bounds};
 
 use crate::{
     Service,
-    service::{Caller, Refusal, Submission},
+    service::{Caller, Refusal, SMALL_BYTES, Share, Submission},
 };
 
 /// The largest body of a request that carries no arguments.
-const SMALL_BODY: usize = 256 * 1024;
+pub const SMALL_BODY: usize = 256 * 1024;
 /// Room around the arguments, for the other fields and for layout.
 const BODY_BYTES: usize = bounds::ARGUMENT_BYTES + bounds::ARGUMENT_BYTES / 8;
 /// How long a body may take to arrive.
@@ -80,38 +81,66 @@ pub fn submission(headers: &HeaderMap) -> Result<Submission, CallError> {
     })
 }
 
-pub async fn body_with_arguments(headers: &HeaderMap, content: Body) -> Result<Bytes, CallError> {
-    body(headers, content, BODY_BYTES, || bounds::too_large("the arguments", bounds::ARGUMENT_BYTES)).await
+/// The bytes count against the budget for as long as they are kept, which should be until the call is stored.
+pub async fn body_with_arguments(share: &Share, headers: &HeaderMap, body: Body) -> Result<Bytes, CallError> {
+    let too_large = || bounds::too_large("the arguments", bounds::ARGUMENT_BYTES);
+    // The arguments are copied out of the body.
+    Intake { limit: BODY_BYTES, too_large, budget: Some((share, 2)) }.read(headers, body).await
+}
+
+pub async fn file_body(share: &Share, headers: &HeaderMap, body: Body) -> Result<Bytes, CallError> {
+    let too_large = || bounds::too_large("a file", bounds::FILE_BYTES);
+    Intake { limit: bounds::FILE_BYTES, too_large, budget: Some((share, 1)) }.read(headers, body).await
 }
 
 pub async fn small_body(request: Request) -> Result<Bytes, CallError> {
-    let (parts, content) = request.into_parts();
-    body(&parts.headers, content, SMALL_BODY, || bounds::too_large("the body", SMALL_BODY)).await
+    let (parts, body) = request.into_parts();
+    let too_large = || bounds::too_large("the body", SMALL_BODY);
+    Intake { limit: SMALL_BODY, too_large, budget: None }.read(&parts.headers, body).await
 }
 
-/// Reads a body of at most `limit` bytes, and else gives `too_large`.
-pub async fn body(
-    headers: &HeaderMap,
-    mut body: Body,
+/// How to read a body.
+struct Intake<'a> {
     limit: usize,
-    too_large: impl Fn() -> CallError,
-) -> Result<Bytes, CallError> {
-    let announced = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
-    if announced.is_none_or(|length| length <= limit) {
-        match tokio::time::timeout(BODY_TIME, Limited::new(&mut body, limit).collect()).await {
-            Ok(Ok(collected)) => return Ok(collected.to_bytes()),
-            Ok(Err(error)) if error.is::<http_body_util::LengthLimitError>() => {}
-            Ok(Err(error)) => return Err(invalid(format!("the body broke off: {error}"))),
-            Err(_) => return Err(invalid(format!("the body took longer than {} s to arrive", BODY_TIME.as_secs()))),
+    too_large: fn() -> CallError,
+    /// Where to reserve memory for a large body, and for how many copies of it.
+    budget: Option<(&'a Share, usize)>,
+}
+
+impl Intake<'_> {
+    async fn read(self, headers: &HeaderMap, mut body: Body) -> Result<Bytes, CallError> {
+        let announced = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+        let read = self.collect(&mut body, announced).await;
+        // Such a client has sent nothing yet, and reading would ask it to.
+        let awaits_leave = announced.is_some() && headers.contains_key(header::EXPECT);
+        if read.as_ref().is_err_and(|error| error.code != Code::InvalidRequest) && !awaits_leave {
+            let rest = body.into_data_stream().take_while(|data| std::future::ready(data.is_ok()));
+            tokio::spawn(tokio::time::timeout(DISCARD_TIME, rest.count()));
         }
-    } else if headers.contains_key(header::EXPECT) {
-        return Err(too_large());
+        read
     }
-    tokio::spawn(tokio::time::timeout(
-        DISCARD_TIME,
-        body.into_data_stream().take_while(|data| std::future::ready(data.is_ok())).count(),
-    ));
-    Err(too_large())
+
+    async fn collect(&self, body: &mut Body, announced: Option<usize>) -> Result<Bytes, CallError> {
+        let (mut bytes, mut memory, mut deadline) = (Vec::new(), None, Instant::now() + BODY_TIME);
+        let too_slow = |_| invalid(format!("the body took longer than {} s to arrive", BODY_TIME.as_secs()));
+        loop {
+            let size = announced.unwrap_or(bytes.len());
+            if size > self.limit {
+                return Err((self.too_large)());
+            }
+            if let Some((share, copies)) = self.budget.filter(|_| size > SMALL_BYTES && memory.is_none()) {
+                let permit = Box::pin(share.reserve_request(copies * announced.unwrap_or(self.limit))).await?;
+                (memory, deadline) = (Some((permit, copies)), Instant::now() + BODY_TIME);
+                bytes.reserve_exact(announced.unwrap_or(0));
+            }
+            let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(too_slow)? else { break };
+            let frame = frame.map_err(|error| invalid(format!("the body broke off: {error}")))?;
+            bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+        }
+        let Some((mut permit, copies)) = memory else { return Ok(bytes.into()) };
+        permit.resize(copies * bytes.len());
+        Ok(permit.attach(bytes))
+    }
 }
 
 /// Parses a JSON body, where none at all is the empty object. An error names the field.

@@ -1,6 +1,6 @@
 //! Events on the wire: server-sent events, or one JSON object per line.
 
-use std::{convert::Infallible, io::Write};
+use std::io::{ErrorKind, Write};
 
 use axum::{
     body::Body,
@@ -11,7 +11,10 @@ use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 
 use super::request;
-use crate::{Service, service::EventBatch};
+use crate::{
+    Service,
+    service::{EventBatch, Fragment, Share},
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -42,39 +45,52 @@ impl Format {
         }
     }
 
-    fn encode(self, batch: EventBatch) -> Bytes {
-        let mut wire = Vec::new();
-        for (cursor, line) in batch.events() {
-            if self == Self::Sse {
+    fn encode(self, batch: EventBatch) -> Vec<u8> {
+        let mut wire = Vec::with_capacity(batch.size() + 256);
+        for Fragment { cursor, text, is_start, is_end } in batch.fragments() {
+            if self == Self::Sse && is_start {
                 if let Some(cursor) = cursor {
                     let _ = writeln!(wire, "id: {cursor}");
                 }
-                let _ = write!(wire, "event: {}\ndata: ", line.kind());
+                let _ = write!(wire, "event: {}\ndata: ", text.kind());
             }
-            wire.extend_from_slice(&line.0);
-            wire.extend_from_slice(if self == Self::Sse { b"\n\n" } else { b"\n" });
+            wire.extend_from_slice(&text.0);
+            if is_end {
+                wire.extend_from_slice(if self == Self::Sse { b"\n\n" } else { b"\n" });
+            }
         }
-        wire.into()
+        wire
     }
 }
 
 pub fn respond(
     service: &Service,
+    share: Share,
     format: Format,
     batches: impl Stream<Item = EventBatch> + Send + 'static,
 ) -> Response {
-    keep_open(service, format, batches.map(move |batch| format.encode(batch)))
+    keep_open(service, format, batches.map(move |batch| share.count(format.encode(batch))))
 }
 
-/// Sends what is already in `format`, and breaks the silences between.
+/// Sends what is already in `format`, and breaks the silences between events.
 pub fn keep_open(service: &Service, format: Format, pieces: impl Stream<Item = Bytes> + Send + 'static) -> Response {
     let silence = service.settings().keep_alive;
-    let wire = stream::unfold(Box::pin(pieces), move |mut pieces| async move {
-        let bytes = match tokio::time::timeout(silence, pieces.next()).await {
-            Ok(piece) => piece?,
-            Err(_) => format.keep_alive(),
+    let wire = stream::unfold((Box::pin(pieces), false), move |(mut pieces, is_within_line)| async move {
+        let piece = match is_within_line {
+            true => Ok(pieces.next().await),
+            false => tokio::time::timeout(silence, pieces.next()).await,
         };
-        Some((Ok::<_, Infallible>(bytes), pieces))
+        let (bytes, is_within_line) = match piece {
+            Ok(Some(piece)) => {
+                let is_within_line = piece.last().map_or(is_within_line, |last| *last != b'\n');
+                (Ok(piece), is_within_line)
+            }
+            // This breaks the connection, so that nobody takes half an event for a whole one.
+            Ok(None) if is_within_line => (Err(std::io::Error::from(ErrorKind::UnexpectedEof)), false),
+            Ok(None) => return None,
+            Err(_) => (Ok(format.keep_alive()), false),
+        };
+        Some((bytes, (pieces, is_within_line)))
     });
     let headers = [
         (header::CONTENT_TYPE, format.media_type()),

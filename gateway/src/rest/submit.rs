@@ -7,6 +7,7 @@ use axum::{
     http::HeaderMap,
     response::{IntoResponse, Response},
 };
+use bytes::Bytes;
 use serde::Deserialize;
 use toolfleet_protocol::{Call, CallError, Code, Event, Json};
 
@@ -16,7 +17,7 @@ use super::{
     request::{self, Path, Prefer},
     stream::{self, Format},
 };
-use crate::service::{Caller, EventBatch, Mode, Refusal, Submission};
+use crate::service::{Caller, EventBatch, Loading, Mode, Refusal, Share, Submission};
 
 #[derive(Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -60,26 +61,37 @@ async fn call(service: &State, caller: &Caller, slug: &str, request: Request) ->
     let (prefer, format) = (Prefer::of(&parts.headers), Format::accepted(&parts.headers));
     let format = format.filter(|_| !prefer.respond_async);
     let mode = if prefer.respond_async { Mode::Detach } else { format.map_or(Mode::Wait, |_| Mode::Stream) };
-    let submission = read(&parts.headers, body, mode).await?;
+    let share = service.share(&caller.tenant);
+    let body = request::body_with_arguments(&share, &parts.headers, body).await?;
+    let submission = read(&share, &parts.headers, body.clone(), mode).await?;
     drop(parts);
-    let mut watch = match (service.submit(caller, slug, submission).await, format) {
+    let submitted = service.submit(caller, slug, submission).await;
+    drop(body);
+    let mut watch = match (submitted, format) {
         (Err(Refusal(call)), Some(format)) if call.id.is_some() => {
-            return Ok(stream::respond(service, format, futures::stream::iter([EventBatch::unstored_ending(*call)])));
+            return Ok(stream::respond(
+                service,
+                share,
+                format,
+                futures::stream::iter([EventBatch::unstored_ending(*call)]),
+            ));
         }
         (watch, _) => watch?,
     };
     let id = watch.envelope().id;
     Ok(match (format, mode, prefer.wait) {
-        (Some(format), ..) => stream::respond(service, format, Box::pin(watch.events(None)).await?),
+        (Some(format), ..) => {
+            stream::respond(service, share, format, Box::pin(watch.events(None, Loading::InParts)).await?)
+        }
         (_, Mode::Detach, Some(wait)) => detached(id, Box::pin(watch.within(wait)).await?),
         (_, Mode::Detach, None) => detached(id, Box::pin(watch.at_once()).await?),
         _ => watch.ending().await?.into_response(),
     })
 }
 
-async fn read(headers: &HeaderMap, body: axum::body::Body, mode: Mode) -> Result<Submission, CallError> {
-    let body = request::body_with_arguments(headers, body).await?;
-    let CallRequest { arguments, user_id, session_id, deadline } = request::parse(&body, Code::InvalidArguments)?;
+async fn read(share: &Share, headers: &HeaderMap, body: Bytes, mode: Mode) -> Result<Submission, CallError> {
+    let CallRequest { arguments, user_id, session_id, deadline } =
+        share.process(body.len(), move || request::parse(&body, Code::InvalidArguments)).await?;
     Ok(Submission { arguments, mode, user_id, session_id, deadline, ..request::submission(headers)? }
         .joining_unless_keyed())
 }

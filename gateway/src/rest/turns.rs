@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use axum::extract::Request;
+use axum::{extract::Request, response::Response};
 use serde::{Deserialize, Serialize};
 use toolfleet_protocol::{CallError, CallId, Code, Json};
 
 use super::{
-    State,
+    State, reply,
     request::{self, Query},
 };
 use crate::{
     providers::{Provider, Turn},
-    service::{Caller, Refusal, Submission},
+    service::{Caller, Refusal, Submission, TurnOutputs},
 };
 
 #[derive(Deserialize, utoipa::IntoParams)]
@@ -62,18 +62,26 @@ pub async fn run(
     caller: Caller,
     Query(TurnQuery { format, user_id, session_id, deadline }): Query<TurnQuery>,
     request: Request,
-) -> Result<axum::Json<TurnResult>, Refusal> {
+) -> Result<Response, Refusal> {
     let (parts, body) = request.into_parts();
-    let body = request::body_with_arguments(&parts.headers, body).await?;
-    let turn = Turn::read(request::parse(&body, Code::InvalidRequest)?, format)?;
+    let share = service.share(&caller.tenant);
+    let body = request::body_with_arguments(&share, &parts.headers, body).await?;
+    let text = body.clone();
+    let turn =
+        share.process(text.len(), move || Turn::read(request::parse(&text, Code::InvalidRequest)?, format)).await?;
     let shared = Submission { user_id, session_id, deadline, ..request::submission(&parts.headers)? };
-    let outputs = service.run_turn(&caller, &turn.calls, &turn.marks, shared).await?;
-    let messages = turn.messages(&outputs);
+    let gathered = service.run_turn(&caller, &turn.calls, &turn.marks, shared).await?;
+    let counted = share.clone();
+    Ok(reply::json(share.process(gathered.size, move || counted.count(answer(turn, &gathered))).await))
+}
+
+fn answer(turn: Turn, TurnOutputs { outputs, .. }: &TurnOutputs) -> Vec<u8> {
+    let messages = turn.messages(outputs);
     let calls = turn.calls.into_iter().zip(outputs).map(|(call, output)| TurnCall {
         id: output.id,
         tool: call.name,
         successful: output.error.is_none(),
-        error: output.error,
+        error: output.error.clone(),
     });
-    Ok(axum::Json(TurnResult { messages, calls: calls.collect() }))
+    serde_json::to_vec(&TurnResult { messages, calls: calls.collect() }).expect("a turn's result is JSON")
 }

@@ -4,7 +4,7 @@ use rmcp::model::ContentBlock;
 use serde::Deserialize;
 use toolfleet_protocol::{Call, CallError, CallId, Code};
 
-use super::{CallJson, Caller, Output, Part, Refusal, Service, offer::READ_RESULT};
+use super::{Caller, Output, Part, Service, offer::READ_RESULT};
 
 const WARNING: &str = "may have taken effect";
 
@@ -17,10 +17,6 @@ pub(super) struct Reading {
 
 impl Caller {
     /// What this caller's model gets to see of a call's ending.
-    pub fn output(&self, ending: Result<CallJson, Refusal>) -> Output {
-        self.output_of(ending.and_then(|call| Ok(call.parse()?)).unwrap_or_else(|refusal| *refusal.0))
-    }
-
     pub fn output_of(&self, call: Call) -> Output {
         let mut output = Output::from(call);
         if let Some((budget, id)) = self.result_budget().zip(output.id)
@@ -47,17 +43,20 @@ impl Service {
         Reading { handle, offset }: Reading,
     ) -> Result<Output, CallError> {
         let call = self.call(caller, &handle).await?;
-        let whole = Output::from(call.parse()?);
-        let id = whole.id.filter(|_| call.finished);
+        let (finished, size, budget) = (call.finished, call.size(), caller.result_budget().unwrap_or(usize::MAX));
+        let call = call.parse().await?;
+        let id = call.id.filter(|_| finished);
         let id =
             id.ok_or_else(|| CallError::new(Code::Conflict, "the call has not finished, so it has no result yet"))?;
-        let text = whole.prose();
-        if offset > text.len() {
-            let message = format!("`/offset` is past the end of the result, which has {} bytes", text.len());
-            return Err(CallError::new(Code::InvalidArguments, message));
-        }
-        let page = page(&text, id, offset, caller.result_budget().unwrap_or(usize::MAX));
-        Ok(Output { blocks: vec![ContentBlock::text(page)], ..Output::default() })
+        let read = move || {
+            let text = Output::from(call).prose();
+            if offset > text.len() {
+                let message = format!("`/offset` is past the end of the result, which has {} bytes", text.len());
+                return Err(CallError::new(Code::InvalidArguments, message));
+            }
+            Ok(Output { blocks: vec![ContentBlock::text(page(&text, id, offset, budget))], ..Output::default() })
+        };
+        self.share(&caller.tenant).process(size, read).await
     }
 }
 

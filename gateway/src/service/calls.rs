@@ -2,33 +2,11 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use serde::Serialize;
 use toolfleet_bus::{Entry, Error, Head, Record};
-use toolfleet_protocol::{
-    Call, CallError, Code, Envelope, EventLine, Json,
-    lifecycle::{Interruption, State},
-};
+use toolfleet_protocol::{Call, CallError, Code, Envelope, Json, lifecycle::Interruption};
 
-use super::{CallSummary, Caller, Reruns, Service, Watch, link_mask::LinkMask};
-
-/// A [`Call`] as JSON text, which a front can send on as it is.
-#[derive(Debug, Clone)]
-pub struct CallJson {
-    pub text: Bytes,
-    pub finished: bool,
-}
-
-impl CallJson {
-    pub(super) fn unfinished(envelope: &Envelope, state: &State) -> Self {
-        let call = Call::unfinished(envelope, state.status, state.attempts);
-        Self { text: serde_json::to_vec(&call).expect("a call is JSON").into(), finished: false }
-    }
-
-    pub fn parse(&self) -> Result<Call, CallError> {
-        Ok(serde_json::from_slice(&self.text).map_err(Error::from)?)
-    }
-}
+use super::{CallJson, CallSummary, Caller, Reruns, Service, Watch, link_mask::LinkMask};
 
 /// A call with all that is known of it.
 #[derive(Debug, Serialize, utoipa::ToSchema)]
@@ -48,17 +26,26 @@ impl Service {
         if call.finished && caller.agent.name == envelope.agent.name {
             self.note_answered(&envelope).await;
         }
-        Ok(LinkMask::of(caller).call(call))
+        Ok(LinkMask::of(caller).call(call).await?)
     }
 
     pub async fn details(&self, caller: &Caller, id: &str) -> Result<CallDetails, CallError> {
         let entry = self.find(caller, id).await?;
         let head = self.bus.settled_head(&entry.envelope).await?;
         let mask = LinkMask::of(caller);
-        let call = mask.call(self.call_at(&entry.envelope, &head).await?).parse()?;
+        let call = mask.call(self.call_at(&entry.envelope, &head).await?).await?.parse().await?;
         let arguments = mask.json(self.arguments(&entry).await?);
         let summary = CallSummary::new(entry.envelope, &head, call);
         Ok(CallDetails { arguments, reruns: self.reruns(&summary).await?, summary })
+    }
+
+    /// A call, and all that is known of it but its arguments. The summary lacks its `data` and `error`.
+    pub async fn call_and_summary(&self, caller: &Caller, id: &str) -> Result<(CallJson, CallSummary), CallError> {
+        let envelope = self.find(caller, id).await?.envelope;
+        let head = self.bus.settled_head(&envelope).await?;
+        let call = LinkMask::of(caller).call(self.call_at(&envelope, &head).await?).await?;
+        let outline = Call::unfinished(&envelope, head.state().status, head.state().attempts);
+        Ok((call, CallSummary::new(envelope, &head, outline)))
     }
 
     pub async fn watch(self: &Arc<Self>, caller: &Caller, id: &str) -> Result<Watch, CallError> {
@@ -73,7 +60,7 @@ impl Service {
         if caller.agent.name == envelope.agent.name {
             self.note_answered(&envelope).await;
         }
-        Ok(self.finished(&ending).await?)
+        Ok(self.finished(&envelope, &ending).await?)
     }
 
     /// Another's call looks the same as one that does not exist.
@@ -87,7 +74,8 @@ impl Service {
     }
 
     pub(super) async fn arguments(&self, entry: &Entry) -> Result<Json, Error> {
-        Ok(serde_json::from_slice(&self.bus.load(&entry.arguments).await?)?)
+        let text = self.content(&entry.envelope.tenant, &entry.arguments).await?.load().await?;
+        Ok(self.share(&entry.envelope.tenant).process(text.len(), move || serde_json::from_slice(&text)).await?)
     }
 
     pub(super) async fn as_it_stands(&self, envelope: &Envelope) -> Result<CallJson, CallError> {
@@ -96,16 +84,12 @@ impl Service {
 
     pub(super) async fn call_at(&self, envelope: &Envelope, head: &Head) -> Result<CallJson, Error> {
         match head.ending() {
-            Some(ending) => self.finished(ending).await,
+            Some(ending) => self.finished(envelope, ending).await,
             None => Ok(CallJson::unfinished(envelope, &head.state())),
         }
     }
 
-    pub(super) async fn finished(&self, ending: &Record) -> Result<CallJson, Error> {
-        let last = EventLine::split(self.bus.load(&ending.events).await?).last();
-        let text = last
-            .and_then(|line| line.finished_call())
-            .ok_or_else(|| Error::Unreadable("an ending has no call".into()))?;
-        Ok(CallJson { text, finished: true })
+    pub(super) async fn finished(&self, envelope: &Envelope, ending: &Record) -> Result<CallJson, Error> {
+        Ok(CallJson::in_ending(envelope, &ending.state, self.content(&envelope.tenant, &ending.events).await?).await?.0)
     }
 }

@@ -5,9 +5,9 @@ use std::{fmt, str::FromStr};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 use toolfleet_bus::{Error, Record};
-use toolfleet_protocol::{Call, CallError, Code, Event, EventLine, Events};
+use toolfleet_protocol::{Call, CallError, Code, Event, EventLine, Events, lifecycle::State};
 
-use super::{Refusal, Watch, hang_up::Reader};
+use super::{CallJson, Content, Refusal, Watch, hang_up::Reader};
 
 /// An event's place in its call's log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,32 +16,93 @@ pub struct Cursor {
     index: usize,
 }
 
+/// How the events of a large record are given out.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Loading {
+    Whole,
+    /// A batch may start or end within a line: see [`EventBatch::fragments`].
+    InParts,
+    /// Whole, but with [`EventBatch::ending`] in the place of the `finished` event.
+    EndingApart,
+}
+
 /// Events that were stored together.
 pub struct EventBatch {
+    lines: Bytes,
+    place: Place,
+    pub ending: Option<CallJson>,
+}
+
+/// Where a batch starts.
+#[derive(Clone, Copy, Default)]
+struct Place {
     /// Absent for the `expired` ending of a call that is no longer stored.
     sequence: Option<u64>,
-    lines: Bytes,
-    skip: usize,
+    /// Of the line within its record.
+    index: usize,
+    is_within_line: bool,
+    /// How many lines of the record the reader has seen before.
+    seen: usize,
+}
+
+/// An event's line, or a part of it.
+pub struct Fragment {
+    pub cursor: Option<Cursor>,
+    pub text: EventLine,
+    pub is_start: bool,
+    pub is_end: bool,
 }
 
 impl EventBatch {
     /// A lone `finished` event that is not in any log.
     pub fn unstored_ending(call: Call) -> Self {
-        Self { sequence: None, lines: Events::of(&Event::Finished(call)).into(), skip: 0 }
+        Self { lines: Events::of(&Event::Finished(call)).into(), place: Place::default(), ending: None }
+    }
+
+    pub fn size(&self) -> usize {
+        self.lines.len()
+    }
+
+    /// As they are stored, with any that the reader has seen.
+    pub fn into_lines(self) -> Bytes {
+        self.lines
     }
 
     pub fn events(self) -> impl Iterator<Item = (Option<Cursor>, EventLine)> {
-        let cursor = move |index| self.sequence.map(|sequence| Cursor { sequence, index });
-        EventLine::split(self.lines).enumerate().skip(self.skip).map(move |(index, line)| (cursor(index), line))
+        self.fragments().map(|fragment| (fragment.cursor, fragment.text))
+    }
+
+    pub fn fragments(self) -> impl Iterator<Item = Fragment> {
+        let (mut lines, Place { sequence, index: first, is_within_line, seen }) = (self.lines, self.place);
+        let unfinished = lines.split_off(memchr::memrchr(b'\n', &lines).map_or(0, |end| end + 1));
+        let unfinished = (!unfinished.is_empty()).then_some((EventLine(unfinished), false));
+        let texts = EventLine::split(lines).map(|line| (line, true)).chain(unfinished);
+        (first..).zip(texts).filter(move |(index, _)| *index >= seen).map(move |(index, (text, is_end))| Fragment {
+            cursor: sequence.map(|sequence| Cursor { sequence, index }),
+            text,
+            is_start: index > first || !is_within_line,
+            is_end,
+        })
+    }
+}
+
+impl Place {
+    fn pass(&mut self, lines: &[u8]) {
+        self.index += memchr::memchr_iter(b'\n', lines).count();
+        self.is_within_line = lines.last().is_some_and(|last| *last != b'\n');
     }
 }
 
 struct Reading {
     watch: Watch,
-    /// The sequence of the last batch given out.
+    loading: Loading,
+    /// The sequence of the record that is being given out.
     position: u64,
-    first: Option<EventBatch>,
-    done: bool,
+    /// What is left of that record, and where that starts.
+    rest: Content,
+    place: Place,
+    /// The call's state, if that record is the last.
+    ending: Option<State>,
 }
 
 impl Watch {
@@ -50,63 +111,88 @@ impl Watch {
     pub async fn events(
         self,
         cursor: Option<Cursor>,
+        loading: Loading,
     ) -> Result<impl Stream<Item = EventBatch> + Send + use<>, CallError> {
-        let (sequence, skip) =
+        let (sequence, seen) =
             cursor.map_or((self.entry_sequence, 0), |cursor| (cursor.sequence, cursor.index.saturating_add(1)));
-        let mut reading = Reading { watch: self, position: sequence, first: None, done: false };
-        let lines = if sequence == reading.watch.entry_sequence {
-            reading.acceptance()
-        } else {
+        let (rest, place) = (self.acceptance().into(), Place { sequence: Some(sequence), ..Place::default() });
+        let mut reading = Reading { watch: self, loading, position: sequence, rest, place, ending: None };
+        if sequence != reading.watch.entry_sequence {
             let foreign = || CallError::new(Code::InvalidRequest, "the cursor is not one of this call's");
             let record = reading.watch.follower.at(sequence).await?.ok_or_else(foreign)?;
-            reading.load(&record).await?
-        };
-        reading.first = Some(EventBatch { sequence: Some(sequence), lines, skip });
+            reading.open(&record).await?;
+        }
+        reading.place.seen = seen;
         let lapsed = reading.watch.service.clone().pass_lapses(reading.watch.pass.clone());
         Ok(stream::unfold(reading, |mut reading| async { Some((reading.next().await?, reading)) }).take_until(lapsed))
     }
-}
 
-impl Reading {
     fn acceptance(&self) -> Bytes {
-        let envelope = self.watch.envelope();
+        let envelope = self.envelope();
         let mut events = Events::of(&Event::Accepted { id: envelope.id });
         envelope.waiting.iter().for_each(|waiting| events.push(&Event::Waiting(waiting.clone())));
         events.into()
     }
+}
 
-    async fn load(&mut self, record: &Record) -> Result<Bytes, Error> {
-        let lines = self.watch.mask.bytes(self.watch.service.bus.load(&record.events).await?);
-        self.position = record.sequence;
-        if record.is_ending() {
-            self.watch.request.answered(record.state.error);
-            self.watch.ending_delivered().await;
-            self.finish();
-        }
-        Ok(lines)
-    }
-
-    fn finish(&mut self) {
-        self.done = true;
-        self.watch.reader.iter_mut().for_each(Reader::saw_the_end);
-    }
-
+impl Reading {
     async fn next(&mut self) -> Option<EventBatch> {
-        if self.first.is_some() || self.done {
-            return self.first.take();
+        if self.ending.is_some() && self.rest.size() == 0 {
+            return None;
         }
-        let lines = match self.watch.follower.after(self.position).await {
-            Ok(record) => self.load(&record).await,
-            Err(error) => Err(error),
-        };
-        match lines {
-            Ok(lines) => Some(EventBatch { sequence: Some(self.position), lines, skip: 0 }),
-            Err(error @ Error::Gone) => {
-                self.finish();
+        match self.read().await {
+            Ok(batch) => Some(batch),
+            Err(error @ Error::Gone) if !self.place.is_within_line => {
+                self.rest = Bytes::new().into();
+                self.finish(State::default());
                 Some(EventBatch::unstored_ending(*Refusal::cut_short(self.watch.envelope(), 0, error.into()).0))
             }
             Err(_) => None,
         }
+    }
+
+    async fn open(&mut self, record: &Record) -> Result<(), Error> {
+        let Watch { service, mask, .. } = &self.watch;
+        self.rest = mask.content(service.content(&self.watch.envelope().tenant, &record.events).await?).await?;
+        (self.position, self.place) = (record.sequence, Place { sequence: Some(record.sequence), ..Place::default() });
+        if record.is_ending() {
+            self.watch.request.answered(record.state.error);
+            self.finish(record.state.clone());
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, state: State) {
+        self.ending = Some(state);
+        self.watch.reader.iter_mut().for_each(Reader::saw_the_end);
+    }
+
+    async fn read(&mut self) -> Result<EventBatch, Error> {
+        if self.rest.size() == 0 {
+            let record = self.watch.follower.after(self.position).await?;
+            self.open(&record).await?;
+        }
+        let (mut rest, mut ending) = (std::mem::replace(&mut self.rest, Bytes::new().into()), None);
+        if let Some(state) = self.ending.as_ref().filter(|_| self.loading == Loading::EndingApart) {
+            let (mut call, start) = CallJson::in_ending(self.watch.envelope(), state, rest.clone()).await?;
+            call.release();
+            call.receipt = self.watch.receipt.take_if(|_| call.share().is_some());
+            (rest, ending) = (rest.slice(0..start), Some(call));
+        }
+        let lines = match self.loading {
+            Loading::Whole | Loading::EndingApart => rest.load().await?,
+            Loading::InParts => {
+                let lines = rest.next_lines().await?;
+                self.rest = rest;
+                lines
+            }
+        };
+        let place = self.place;
+        self.place.pass(&lines);
+        if self.ending.is_some() && self.rest.size() == 0 && ending.as_ref().is_none_or(|call| call.receipt.is_none()) {
+            self.watch.ending_delivered().await;
+        }
+        Ok(EventBatch { lines, place, ending })
     }
 }
 
@@ -128,5 +214,32 @@ impl FromStr for Cursor {
         };
         let invalid = || CallError::new(Code::InvalidRequest, "the cursor is not the `id` of an event");
         text.split_once('-').and_then(parse).filter(|cursor| cursor.sequence < i64::MAX as u64).ok_or_else(invalid)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn fragments_add_up_to_the_unseen_lines(text in "([ab]{1,9}\n){1,8}", part in 1..20usize, seen in 0..9usize) {
+            let mut place = Place { sequence: Some(1), seen, ..Place::default() };
+            let mut read = String::new();
+            for lines in text.as_bytes().chunks(part) {
+                for fragment in (EventBatch { lines: Bytes::copy_from_slice(lines), place, ending: None }).fragments() {
+                    read.extend(fragment.is_start.then(|| format!("{}:", fragment.cursor.unwrap().index)));
+                    read += str::from_utf8(&fragment.text.0).unwrap();
+                    read.extend(fragment.is_end.then_some(';'));
+                }
+                place.pass(lines);
+            }
+            let lines = text.lines().enumerate().skip(seen).map(|(index, line)| format!("{index}:{line};"));
+            prop_assert_eq!(read, lines.collect::<String>());
+        }
     }
 }

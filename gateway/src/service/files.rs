@@ -7,7 +7,7 @@ use serde::Deserialize;
 use toolfleet_bus::{NewFile, StoredFile};
 use toolfleet_protocol::{CallError, Code, Envelope, FileInfo, FileReference, bounds};
 
-use super::{Caller, Service};
+use super::{Caller, Content, Service};
 
 #[derive(Debug, Default, Deserialize, utoipa::IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -49,10 +49,12 @@ impl Service {
         Ok(files.filter(|file| caller.may_see_file(file)).map(|file| file.info).collect())
     }
 
-    pub async fn download_file(&self, caller: &Caller, id: &str) -> Result<(FileInfo, Bytes), CallError> {
+    pub async fn download_file(&self, caller: &Caller, id: &str) -> Result<(FileInfo, Content), CallError> {
         let file = self.find_file(caller, id).await?;
-        let bytes = self.bus.load_file(&file).await?;
-        Ok((file.info, bytes))
+        let mut content = self.content(&file.tenant, &file.body()).await?;
+        // A failure can be put into words only before the response has begun.
+        content.peek().await.map_err(|error| file.unreadable(error))?;
+        Ok((file.info, content))
     }
 
     pub async fn delete_file(&self, caller: &Caller, id: &str) -> Result<(), CallError> {

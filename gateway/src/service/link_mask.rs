@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 use memchr::memmem;
-use toolfleet_bus::Invitation;
+use toolfleet_bus::{Error, Invitation};
 use toolfleet_protocol::Json;
 
-use super::{CallJson, Caller};
+use super::{CallJson, Caller, Content};
 
 /// No sealed link is shorter, so the paths of other services that only start alike stay.
 const SHORTEST_LINK: usize = 80;
@@ -23,8 +23,13 @@ impl LinkMask {
         self.masked(&json).map_or(json, Into::into)
     }
 
-    pub fn call(self, call: CallJson) -> CallJson {
-        CallJson { text: self.bytes(call.text), ..call }
+    pub async fn call(self, call: CallJson) -> Result<CallJson, Error> {
+        if self.0 { Box::pin(call.edit(move |text| self.bytes(text))).await } else { Ok(call) }
+    }
+
+    /// Loads all of it if there is anything to hide, since a link may lie across two parts.
+    pub async fn content(self, content: Content) -> Result<Content, Error> {
+        Ok(if self.0 { self.bytes(Box::pin(content.load()).await?).into() } else { content })
     }
 
     pub fn json(self, json: Json) -> Json {

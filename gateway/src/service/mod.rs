@@ -5,14 +5,18 @@ mod admission;
 mod agents;
 mod approvals;
 mod budget;
+mod call_json;
 mod caller;
 mod calls;
 mod connections;
+mod content;
 mod demand;
 mod events;
+mod fair_semaphore;
 mod files;
 mod hang_up;
 mod history;
+mod in_flight;
 mod keys;
 mod link_mask;
 mod load;
@@ -47,13 +51,16 @@ use toolfleet_protocol::{CallError, Code, Pause};
 
 pub use accounts::{AccountInfo, Precondition};
 pub use approvals::{ApprovalPage, Verdict};
+pub use call_json::CallJson;
 pub use caller::Caller;
-pub use calls::{CallDetails, CallJson};
+pub use calls::CallDetails;
 pub use connections::{ConnectionInfo, ConnectionPage, ConnectionQuery, NewConnection, ResealReport};
+pub use content::Content;
 pub use demand::Demand;
-pub use events::{Cursor, EventBatch};
+pub use events::{Cursor, EventBatch, Fragment, Loading};
 pub use files::Upload;
 pub use history::{History, Sample};
+pub use in_flight::{SMALL_BYTES, Share};
 pub use keys::{KeyInfo, KeyRequest, NewKey, Rotation};
 pub use load::ToolLoad;
 pub use oauth::{Callback, Link, LinkRequest};
@@ -67,14 +74,14 @@ pub use tenants::{TenantInfo, TenantSettings};
 pub use timeline::{Course, Stage, Step, Timeline};
 pub use toolfleet_bus::Kind;
 pub use tools::ToolInfo;
-pub use turn::ModelCall;
+pub use turn::{ModelCall, TurnOutputs};
 pub use unanswered::Hold;
 pub use watch::Watch;
 pub use withdraw::OpenRequest;
 
 use self::{
-    admission::Admission, hang_up::Readers, ranking::Ranking, request_rate::RequestRates, totals::FleetTotals,
-    unanswered::UnansweredWrites, withdraw::OpenRequests,
+    admission::Admission, hang_up::Readers, in_flight::InFlight, ranking::Ranking, request_rate::RequestRates,
+    totals::FleetTotals, unanswered::UnansweredWrites, withdraw::OpenRequests,
 };
 use crate::Settings;
 
@@ -97,6 +104,7 @@ pub struct Service {
     doorbell: Doorbell,
     admission: Admission,
     readers: Readers,
+    in_flight: Arc<InFlight>,
     draining: CancellationToken,
 }
 
@@ -121,6 +129,7 @@ impl Service {
             doorbell: Doorbell::new(bus.clone()),
             admission: Admission::new(bus.clone(), settings.room.clone()),
             readers: Readers::default(),
+            in_flight: InFlight::new(settings.in_flight_bytes).into(),
             draining: CancellationToken::new(),
             bus,
             settings,

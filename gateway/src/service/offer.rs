@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use toolfleet_bus::Listed;
 use toolfleet_protocol::{CallError, Code, Definition, Effect, Json, arguments::Schema};
 
-use super::{Caller, Output, Service};
+use super::{Caller, Output, Service, Share};
 
 pub(super) const READ_RESULT: &str = "toolfleet_read_result";
 const SEARCH_TOOLS: &str = "toolfleet_search_tools";
@@ -142,14 +142,15 @@ impl Service {
             name: String,
             arguments: Option<Json>,
         }
+        let share = self.share(&caller.tenant);
         match name {
-            READ_RESULT => self.read_on(caller, READER.check(arguments)?).await.map(Resolved::Answered),
-            SEARCH_TOOLS => self.search(caller, SEARCHER.check(arguments)?).await.map(Resolved::Answered),
+            READ_RESULT => self.read_on(caller, READER.check(&share, arguments).await?).await.map(Resolved::Answered),
+            SEARCH_TOOLS => self.search(caller, SEARCHER.check(&share, arguments).await?).await.map(Resolved::Answered),
             _ => {
-                let Wrapped { name, arguments } = CALLER.check(arguments)?;
+                let Wrapped { name, arguments } = CALLER.check(&share, arguments).await?;
                 // A model that is used to wrapping its calls will also wrap this one.
                 if name == READ_RESULT {
-                    return self.read_on(caller, READER.check(arguments)?).await.map(Resolved::Answered);
+                    return self.read_on(caller, READER.check(&share, arguments).await?).await.map(Resolved::Answered);
                 }
                 Ok(self.resolve_listed(caller, &name, arguments).await)
             }
@@ -205,9 +206,14 @@ impl OwnTool {
         Self { definition: Definition { input_schema, effect, ..plain }, schema }
     }
 
-    fn check<T: DeserializeOwned>(&self, arguments: Option<Json>) -> Result<T, CallError> {
-        let arguments = self.schema.check(arguments)?;
-        arguments.parse_as().map_err(|error| CallError::new(Code::InvalidArguments, error.to_string()))
+    async fn check<T: DeserializeOwned + Send + 'static>(
+        &'static self,
+        share: &Share,
+        arguments: Option<Json>,
+    ) -> Result<T, CallError> {
+        let size = arguments.as_ref().map_or(0, |arguments| arguments.as_str().len());
+        let unfit = |error: serde_json::Error| CallError::new(Code::InvalidArguments, error.to_string());
+        share.process(size, move || self.schema.check(arguments)?.parse_as().map_err(unfit)).await
     }
 }
 

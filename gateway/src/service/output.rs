@@ -98,6 +98,22 @@ impl Output {
         }
     }
 
+    /// For `data` that is surely shown as it is, judging by how it starts: a value that would be shown the same way.
+    pub fn stand_in(start: &[u8], text: &str) -> Option<Json> {
+        // Those of `McpResult` and `Binary`, which have no others.
+        let fields = ["content", "structuredContent", "isError", "_meta", "media_type", "base64"];
+        match start {
+            [b'"', ..] => Some(Json::of(text)),
+            [b'[', ..] => Some(Json::of(&[text])),
+            [b'{', b'"', rest @ ..]
+                if !fields.iter().any(|field| rest.starts_with(format!("{field}\"").as_bytes())) =>
+            {
+                Some(Json::of(&serde_json::json!({ text: null })))
+            }
+            _ => None,
+        }
+    }
+
     /// The structured result, if it is all that there is.
     pub fn only_json(&self) -> Option<&Json> {
         let [ContentBlock::Text(only)] = &self.blocks[..] else { return None };

@@ -26,7 +26,8 @@ impl Service {
         submission.user_id = caller.user(submission.user_id.take())?;
         // With no schema to mend them by, the arguments count as they were sent.
         let arguments = submission.arguments.take().unwrap_or_else(Json::empty_object);
-        let fingerprint = tokio::task::spawn_blocking(move || arguments.fingerprint()).await.unwrap_or_default();
+        let fingerprint =
+            self.share(&caller.tenant).process(arguments.as_str().len(), move || arguments.fingerprint()).await;
         let key = submission.idempotency_key.as_ref().or(submission.retry_key.as_ref());
         let own_id = key.map(|key| keyed_id(caller, &tool, submission.user_id.as_deref(), key));
         if submission.may_join

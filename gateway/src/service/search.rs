@@ -173,7 +173,7 @@ impl Service {
             Some(ending) if state.error.is_none() && !ending.events.is_inline() => {
                 Call::succeeded(&envelope, state.attempts, toolfleet_protocol::Json::null())
             }
-            _ => LinkMask::of(caller).call(self.call_at(&envelope, &head).await?).parse()?,
+            _ => LinkMask::of(caller).call(self.call_at(&envelope, &head).await?).await?.parse().await?,
         };
         Ok(Some(CallSummary::new(envelope, &head, Call { data: None, ..call })))
     }

@@ -83,7 +83,7 @@ impl Service {
             course.is_abridged = position < last.after && (records >= MOST_RECORDS || bytes >= MOST_BYTES);
             let is_last = position >= last.after || course.is_abridged;
             let record = if is_last { last.clone() } else { follower.after(position).await? };
-            let lines = mask.bytes(self.bus.load(&record.events).await?);
+            let lines = mask.bytes(self.content(&call.tenant, &record.events).await?.load().await?);
             (position, records, bytes) = (record.sequence, records + 1, bytes + lines.len());
             course.add(record.at, &record.state, EventLine::split(lines))?;
         }

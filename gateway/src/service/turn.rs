@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use futures::future;
+use futures::future::{self, OptionFuture};
 use toolfleet_protocol::{Call, CallError, Code, Effect, Envelope, Json, lifecycle::State};
 
-use super::{Caller, Output, Refusal, Resolved, Service, Submission, Watch, unanswered::Receipt};
+use super::{
+    CallJson, Caller, Output, Refusal, Resolved, Service, Share, Submission, Watch, call_json::COPIES,
+    fair_semaphore::Permit, unanswered::Receipt,
+};
 
 const MOST_CALLS: usize = 128;
 /// How much of large results one turn gives. No provider takes a larger request.
@@ -14,17 +17,26 @@ const RESULT_BYTES: usize = 32 << 20;
 const LITTLE: usize = 1 << 20;
 
 /// A call as a model asked for it.
+#[derive(Clone)]
 pub struct ModelCall {
     pub id: Option<String>,
     pub name: String,
     pub arguments: Result<Option<Json>, CallError>,
 }
 
+pub struct TurnOutputs {
+    /// In the turn's order.
+    pub outputs: Vec<Output>,
+    /// Of those that are large.
+    pub size: usize,
+    _memory: Option<Permit>,
+}
+
 /// A call of the turn that has ended.
 enum Ended {
-    Small(Output, Option<Receipt>),
-    /// Not loaded yet, and of this size.
-    Large(Box<Watch>, usize, State),
+    Answered(Output),
+    /// The receipt of a write is only delivered with the whole turn.
+    Ran(CallJson, Option<Receipt>),
 }
 
 impl Service {
@@ -35,14 +47,17 @@ impl Service {
         calls: &[ModelCall],
         marks: &[String],
         mut shared: Submission,
-    ) -> Result<Vec<Output>, CallError> {
+    ) -> Result<TurnOutputs, CallError> {
         if calls.len() > MOST_CALLS {
             let message = format!("the turn has {} tool calls, and the limit is {MOST_CALLS}", calls.len());
             return Err(CallError::new(Code::TooLarge, message));
         }
         shared.check()?;
         shared.may_join = shared.idempotency_key.is_none();
-        let keys = keys(calls, shared.idempotency_key.take(), &(marks, &shared.session_id));
+        let size = calls.iter().flat_map(|call| call.arguments.iter().flatten()).map(|it| it.as_str().len()).sum();
+        let (asked, key, marks) =
+            (calls.to_vec(), shared.idempotency_key.take(), Json::of(&(marks, &shared.session_id)));
+        let keys = self.share(&caller.tenant).process(size, move || keys(&asked, key, &marks)).await;
         // Reading on in a result loads all of it, so the gateway's own tools take turns.
         let resolving = tokio::sync::Mutex::new(());
         let run = async |call: &ModelCall, key| -> Result<Ended, Refusal> {
@@ -52,18 +67,19 @@ impl Service {
                 self.resolve(caller, &call.name, call.arguments.clone()?).await
             };
             let mut watch = match resolved {
-                Resolved::Answered(output) => return Ok(Ended::Small(output, None)),
+                Resolved::Answered(output) => return Ok(Ended::Answered(output)),
                 Resolved::Refused { name, arguments, .. } => self.submit(caller, &name, submission(arguments)).await?,
                 Resolved::Call { tool, arguments } => {
                     self.submit_from_turn(caller, &tool.definition.slug, submission(arguments)).await?
                 }
             };
-            Ok(match watch.large_ending().await {
-                Some((size, state)) => Ended::Large(Box::new(watch), size, state),
-                None => {
-                    let (output, receipt) = load(caller, watch).await;
-                    Ended::Small(output, receipt)
+            let receipt = watch.take_receipt();
+            Ok(match watch.ending().await {
+                Ok(mut call) => {
+                    call.prefetch().await;
+                    Ended::Ran(call, receipt)
                 }
+                Err(refusal) => Ended::Answered(caller.output_of(*refusal.0)),
             })
         };
         let ended = future::join_all(calls.iter().zip(keys).map(|(call, key)| run(call, key))).await;
@@ -72,7 +88,7 @@ impl Service {
         if let Some(unavailable) = refusals.find(|error| error.code == Code::Unavailable) {
             return Err(unavailable.clone());
         }
-        Ok(gather(caller, ended).await)
+        Ok(gather(&self.share(&caller.tenant), caller, ended).await)
     }
 
     /// A changed schema may mend the same arguments in another way, which is no reason to refuse a turn's own key.
@@ -92,32 +108,39 @@ impl Service {
 }
 
 /// Loads the large results one by one, while they fit.
-async fn gather(caller: &Caller, ended: Vec<Result<Ended, Refusal>>) -> Vec<Output> {
-    let (mut outputs, mut receipts, mut held) = (Vec::new(), Vec::new(), 0);
+async fn gather(share: &Share, caller: &Caller, ended: Vec<Result<Ended, Refusal>>) -> TurnOutputs {
+    let (mut all, mut largest) = (0, RESULT_BYTES);
+    for ended in &ended {
+        if let Ok(Ended::Ran(call, _)) = ended
+            && call.share().is_some()
+        {
+            (all, largest) = (all + call.size(), largest.max(call.size()));
+        }
+    }
+    // All at once: turns that each held a part could wait for each other for ever.
+    let _memory = OptionFuture::from((all > 0).then(|| share.reserve_response(COPIES * all.min(largest)))).await;
+    let (mut outputs, mut receipts, mut size) = (Vec::new(), Vec::new(), 0);
     for ended in ended {
-        let (output, receipt) = match ended {
-            Err(refusal) => ((*refusal.0).into(), None),
-            Ok(Ended::Small(output, receipt)) => (output, receipt),
-            Ok(Ended::Large(watch, size, _)) if held < LITTLE || held + size <= RESULT_BYTES => {
-                let (output, receipt) = load(caller, *watch).await;
-                held += output.size();
-                (output, receipt)
+        outputs.push(match ended {
+            Err(refusal) => (*refusal.0).into(),
+            Ok(Ended::Answered(output)) => output,
+            Ok(Ended::Ran(call, receipt)) => {
+                receipts.extend(receipt);
+                let fits = size < LITTLE || size + call.size() <= RESULT_BYTES;
+                match call.outline().filter(|_| !fits) {
+                    Some((envelope, state)) => left_out(envelope, call.size(), state),
+                    None => {
+                        let (caller, is_large) = (caller.clone(), call.share().is_some());
+                        let output = call.convert(move |call| caller.output_of(call)).await;
+                        size += if is_large { output.size() } else { 0 };
+                        output
+                    }
+                }
             }
-            Ok(Ended::Large(mut watch, size, state)) => (left_out(watch.envelope(), size, &state), watch.left_unread()),
-        };
-        outputs.push(output);
-        receipts.extend(receipt);
+        });
     }
     receipts.iter().for_each(Receipt::deliver);
-    outputs
-}
-
-/// Also gives the receipt of a write, which is only delivered with the whole turn.
-async fn load(caller: &Caller, mut watch: Watch) -> (Output, Option<Receipt>) {
-    let receipt = watch.take_receipt();
-    let ending = watch.ending().await;
-    let receipt = receipt.filter(|_| ending.is_ok());
-    (caller.output(ending), receipt)
+    TurnOutputs { outputs, size, _memory }
 }
 
 /// Says how a call ended, in place of its result.

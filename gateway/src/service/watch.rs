@@ -2,8 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use toolfleet_bus::{Body, Entry, Error, Follower, Lane, Record};
-use toolfleet_protocol::{CallError, CallId, Class, Envelope, Timestamp, lifecycle::State};
+use toolfleet_bus::{Body, Entry, Error, Follower, Lane};
+use toolfleet_protocol::{CallError, CallId, Class, Envelope, Timestamp};
 use toolfleet_telemetry::Request;
 
 use super::{
@@ -29,8 +29,6 @@ pub struct Watch {
     /// For a keyless write, until its caller has the answer.
     pub(super) receipt: Option<Receipt>,
     has_joined: bool,
-    /// The last record, where it was waited for before it is loaded.
-    ended: Option<Record>,
     /// Whether the caller is the agent that made the call.
     is_own: bool,
 }
@@ -64,7 +62,6 @@ impl Watch {
             request: Request::default(),
             receipt: None,
             has_joined: false,
-            ended: None,
             is_own: false,
         }
     }
@@ -97,13 +94,6 @@ impl Watch {
     pub(super) fn take_receipt(&mut self) -> Option<Receipt> {
         self.is_own = false;
         self.receipt.take()
-    }
-
-    /// Ends a watch whose [`Watch::large_ending`] is not going to be loaded.
-    pub(super) fn left_unread(&mut self) -> Option<Receipt> {
-        self.ended.iter().for_each(|record| self.request.answered(record.state.error));
-        self.reader.iter_mut().for_each(Reader::saw_the_end);
-        self.take_receipt()
     }
 
     /// From here on, an identical write is a new one.
@@ -140,20 +130,13 @@ impl Watch {
             why = lapsed => return Err(Box::pin(self.service.turned_away(self.follower.envelope(), why)).await),
         };
         self.reader.iter_mut().for_each(Reader::saw_the_end);
-        if ending.is_ok() {
+        let ending = async { self.mask.call(ending?).await }.await;
+        let mut call = ending.map_err(|error| Refusal::of_unknown_fate(self.envelope(), error))?;
+        call.receipt = self.receipt.take_if(|_| call.share().is_some());
+        if call.receipt.is_none() {
             self.ending_delivered().await;
         }
-        ending.map(|call| self.mask.call(call)).map_err(|error| Refusal::of_unknown_fate(self.envelope(), error))
-    }
-
-    /// Waits for the call to finish, but loads nothing. Gives the size of an ending that is large, and its state.
-    pub(super) async fn large_ending(&mut self) -> Option<(usize, State)> {
-        let record = tokio::select! {
-            biased;
-            record = self.follower.ending() => self.ended.insert(record.ok()?),
-            _ = self.service.clone().pass_lapses(self.pass.clone()) => return None,
-        };
-        Some((self.service.bus.parts(&record.events).ok()??.size(), record.state.clone()))
+        Ok(call)
     }
 
     /// The call once it has finished, or as it stands after `patience`.
@@ -164,9 +147,8 @@ impl Watch {
         self.receipt.iter().for_each(Receipt::deliver);
         // The call was accepted, so a caller that could not be told more must still not take it for refused.
         let queued = || CallJson::unfinished(self.envelope(), &Default::default());
-        Ok(Box::pin(self.service.as_it_stands(self.envelope()))
-            .await
-            .map_or_else(|_| queued(), |call| self.mask.call(call)))
+        let as_it_stands = async { self.mask.call(self.service.as_it_stands(self.envelope()).await.ok()?).await.ok() };
+        Ok(Box::pin(as_it_stands).await.unwrap_or_else(queued))
     }
 
     /// The call as it was accepted or, if it was there before, as it stands.
@@ -182,14 +164,10 @@ impl Watch {
     async fn await_ending(&mut self) -> Result<CallJson, Error> {
         let mut resends = 0;
         loop {
-            let record = match self.ended.take() {
-                Some(record) => Ok(record),
-                None => self.follower.ending().await,
-            };
-            let ending = match record {
+            let ending = match self.follower.ending().await {
                 Ok(record) => {
                     self.request.answered(record.state.error);
-                    self.service.finished(&record).await
+                    self.service.finished(self.follower.envelope(), &record).await
                 }
                 Err(error) => Err(error),
             };

@@ -75,12 +75,15 @@ async fn no_answer_hides_that_a_write_may_have_run(client: &str) {
         let (status, body) = match (request.uri.path().split('/').nth(3).unwrap(), request.index) {
             ("revoked", 0) => (502, String::new()),
             ("revoked", _) => (401, refusal("unauthorized", false).to_string()),
+            ("removed", _) => (200, format!("id: 1-0\ndata: {}\n\n", json!({"type": "accepted", "id": "gone"}))),
+            ("gone", _) => (410, refusal("expired", false).to_string()),
             ("crashed", _) => (500, json!({"error": {"code": 500, "message": "a proxy's own"}}).to_string()),
             ("busy", _) => (429, refusal("overloaded", true).to_string()),
             _ => (200, "<html>".into()),
         };
         let pause = if status == 429 { "3000" } else { "0" };
-        (StatusCode::from_u16(status).unwrap(), [("retry-after", pause)], body)
+        let media_type = if body.starts_with("id:") { "text/event-stream" } else { "text/plain" };
+        (StatusCode::from_u16(status).unwrap(), [("retry-after", pause), ("content-type", media_type)], body)
     });
     let (fleet, proxy) = (Fleet::new(), proxy.await);
     script(&fleet, &format!("tests/fixtures/clients/{client}"), &proxy.url).args(["odd_answers"]).run().await.text();

@@ -2,6 +2,7 @@
 
 mod calls;
 mod lists;
+mod repeats;
 mod stdio;
 mod tasks;
 

@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use futures::TryStreamExt;
 use reqwest::{RequestBuilder, Response, header::ACCEPT};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 use tokio_util::io::StreamReader;
-use toolfleet_protocol::{CallError, CallId, Code, Event};
+use toolfleet_protocol::{CallError, CallId, Event};
 
-use super::Client;
+use super::{Client, outcome_unknown};
 
 /// How long a gateway may stay away, as in a restart.
 const TIME_TO_RESUME: Duration = Duration::from_secs(30);
@@ -43,18 +43,20 @@ impl<'a> EventStream<'a> {
                 }
                 return Ok((event, text));
             }
-            let unnamed = || CallError::new(Code::OutcomeUnknown, "the connection broke before the call was confirmed");
+            let unnamed = || outcome_unknown("the connection broke before the call was confirmed");
             let id = self.id.ok_or_else(unnamed)?;
             tokio::time::sleep(Duration::from_millis(200)).await;
             let request = self.client.get(&["calls", &id.to_string(), "events"]).header(ACCEPT, SSE);
             let request = self.cursor.iter().fold(request, |request, cursor| request.header("Last-Event-ID", cursor));
             match self.client.send(request).await {
                 Ok(response) => (self.body, broken_since) = (body_of(response), None),
-                Err(error) if !error.downcast_ref::<CallError>().is_some_and(|it| it.retryable) => return Err(error),
-                Err(_) if broken_since.get_or_insert_with(Instant::now).elapsed() < TIME_TO_RESUME => {}
+                Err(error)
+                    if error.downcast_ref::<CallError>().is_some_and(|it| it.retryable)
+                        && broken_since.get_or_insert_with(Instant::now).elapsed() < TIME_TO_RESUME => {}
+                // Even a refusal, as of a revoked key, says nothing of the call.
                 Err(error) => {
-                    let advice = format!("{error}; the call may go on: see `toolfleet calls follow {id}`");
-                    return Err(anyhow!(CallError::new(Code::OutcomeUnknown, advice)));
+                    let why = format!("{error}; the call may go on: see `toolfleet calls follow {id}`");
+                    return Err(outcome_unknown(why).into());
                 }
             }
         }

@@ -7,7 +7,7 @@ mod watch;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use reqwest::{Method, RequestBuilder, Response, Url, redirect};
+use reqwest::{Method, Request, RequestBuilder, Response, Url, redirect};
 use toolfleet_protocol::{Call, CallError, Code, Json, Tenant};
 
 pub use self::watch::{OnInterrupt, Watch};
@@ -114,7 +114,9 @@ impl Client {
 
     /// Sends a request, and gives the answer with all its digits. An empty answer is null.
     pub async fn json(&self, request: RequestBuilder) -> Result<Json> {
-        let body = self.send(request).await?.bytes().await?;
+        let request = request.build()?;
+        let method = request.method().clone();
+        let body = self.execute(request).await?.bytes().await.map_err(|error| self.no_answer(&method, error))?;
         if body.is_empty() {
             return Ok(Json::null());
         }
@@ -126,26 +128,37 @@ impl Client {
 
     /// Sends a request. A refusal becomes its [`CallError`].
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        let request = request.build()?;
-        let may_change_things = !request.method().is_safe();
-        let response = self.http.execute(request).await.map_err(|error| {
-            let code = if may_change_things && !error.is_connect() { Code::OutcomeUnknown } else { Code::Unavailable };
-            let cause = anyhow::Error::from(error).root_cause().to_string();
-            CallError::new(code, format!("no answer from the gateway at {}: {cause}", self.url))
-        })?;
+        self.execute(request.build()?).await
+    }
+
+    async fn execute(&self, request: Request) -> Result<Response> {
+        let method = request.method().clone();
+        let response = self.http.execute(request).await.map_err(|error| self.no_answer(&method, error))?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
         let refusal = serde_json::from_slice::<Call>(&response.bytes().await.unwrap_or_default());
         let from_a_proxy = || {
-            let code = match (status.is_server_error(), may_change_things) {
-                (true, true) => Code::OutcomeUnknown,
-                (true, false) => Code::Unavailable,
-                (false, _) => Code::InvalidRequest,
-            };
-            CallError::new(code, format!("{} answered {status}, and not as a gateway does", self.url))
+            let message = format!("{} answered {status}, and not as a gateway does", self.url);
+            match (status.is_server_error(), method.is_safe()) {
+                (true, false) => outcome_unknown(message),
+                (true, true) => CallError::new(Code::Unavailable, message),
+                (false, _) => CallError::new(Code::InvalidRequest, message),
+            }
         };
         Err(refusal.ok().and_then(|call| call.error).unwrap_or_else(from_a_proxy).into())
     }
+
+    fn no_answer(&self, method: &Method, error: reqwest::Error) -> CallError {
+        let changed_nothing = method.is_safe() || error.is_connect();
+        let message =
+            format!("no answer from the gateway at {}: {}", self.url, anyhow::Error::from(error).root_cause());
+        if changed_nothing { CallError::new(Code::Unavailable, message) } else { outcome_unknown(message) }
+    }
+}
+
+/// For a request that may have arrived, and whose answer did not.
+pub fn outcome_unknown(why: impl std::fmt::Display) -> CallError {
+    CallError::new(Code::OutcomeUnknown, format!("{why}; it may have taken effect, so check before repeating it"))
 }

@@ -12,7 +12,7 @@ use tokio::{
 };
 use toolfleet_protocol::{Call, CallError, CallId, Chunk, Code, Event, Json, Progress};
 
-use super::{Client, events::EventStream};
+use super::{Client, events::EventStream, outcome_unknown};
 use crate::print::{self, Format, harmless};
 
 #[derive(Clone, Copy, clap::Args)]
@@ -71,12 +71,15 @@ async fn cancel_on_interrupt(client: &Client, mut named: watch::Receiver<Option<
     eprintln!("cancelling; press Ctrl-C again to leave without waiting");
     let cancel = async {
         let id = named.wait_for(Option::is_some).await.map(|id| *id)?.expect("it was waited for");
-        client.send(client.post(&["calls", &id.to_string(), "cancel"])).await?;
+        client
+            .send(client.post(&["calls", &id.to_string(), "cancel"]))
+            .await
+            .map_err(|error| outcome_unknown(format!("call {id} could not be cancelled: {error}")))?;
         std::future::pending().await
     };
     tokio::select! {
         failed = cancel => failed,
-        _ = interrupt.recv() => Err(CallError::new(Code::Cancelled, "left before the call had ended").into()),
+        _ = interrupt.recv() => Err(CallError::new(Code::Cancelled, "left before the call had ended; it may have taken effect").into()),
     }
 }
 

@@ -71,8 +71,10 @@ impl Command {
     }
 }
 
+/// Fails if the call has already failed, or if the gateway does not know whether it was stored.
 pub fn print_id(call: &Json, format: Format) -> Result<()> {
-    format.show(call, |call: Call| call.id.into_iter().try_for_each(print::line))
+    format.show(call, |call: Call| call.id.into_iter().try_for_each(print::line))?;
+    call.parse_as::<Call>()?.error.map_or(Ok(()), |error| Err(error.into()))
 }
 
 fn read_arguments(words: &[String]) -> Result<Json> {

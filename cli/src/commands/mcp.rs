@@ -2,12 +2,13 @@
 
 use std::{
     cell::RefCell,
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     io::Write,
+    os::fd::AsFd,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::*;
 use futures::{
     FutureExt, StreamExt, TryStreamExt,
@@ -19,11 +20,14 @@ use reqwest::{
     header::{ACCEPT, CONTENT_TYPE},
 };
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader, Interest},
+    net::unix::pipe,
+};
 use tokio_util::io::StreamReader;
 use toolfleet_protocol::Call;
 
-use crate::client::{Client, ClientFlags};
+use crate::client::{Client, ClientFlags, outcome_unknown};
 
 /// How long a gateway may refuse connections, as in a restart.
 const TIME_TO_CONNECT: Duration = Duration::from_secs(30);
@@ -44,14 +48,16 @@ struct Bridge {
     user: Option<String>,
     /// The session id and the revision that `initialize` gave, before 2026-07-28.
     session: RefCell<Vec<(&'static str, String)>>,
+    /// The ids of the open requests that the client has cancelled, before 2026-07-28.
+    cancelled: RefCell<HashSet<String>>,
     /// For each tool, the arguments that go in a header too: the header, and a pointer to the argument.
     mirrored: RefCell<HashMap<String, Vec<(String, String)>>>,
 }
 
 impl Command {
     pub async fn run(self) -> Result<()> {
-        let (session, mirrored) = Default::default();
-        let bridge = &Bridge { client: self.gateway.client()?, user: self.user, session, mirrored };
+        let (session, cancelled, mirrored) = Default::default();
+        let bridge = &Bridge { client: self.gateway.client()?, user: self.user, session, cancelled, mirrored };
         let mut lines = BufReader::new(tokio::io::stdin()).split(b'\n');
         let mut aborts = HashMap::<String, AbortHandle>::new();
         // Those that only listen are not waited for once the input ends.
@@ -59,7 +65,7 @@ impl Command {
         loop {
             let line = tokio::select! {
                 line = lines.next_segment() => line?,
-                Some(id) = requests.next() => { aborts.remove(&id); continue }
+                Some(id) = requests.next() => { bridge.cancelled.borrow_mut().remove(&id); aborts.remove(&id); continue }
                 Some(id) = listeners.next() => { aborts.remove(&id); continue }
             };
             let Some(line) = line else { break };
@@ -73,6 +79,10 @@ impl Command {
                     aborts.get(&message["params"]["requestId"].to_string()).inspect(|request| request.abort());
                     continue;
                 }
+                Some("notifications/cancelled") => {
+                    let id = message["params"]["requestId"].to_string();
+                    bridge.cancelled.borrow_mut().extend(aborts.contains_key(&id).then_some(id));
+                }
                 Some("notifications/initialized") => {
                     listeners.push(bridge.announce().map(|()| String::new()).boxed_local())
                 }
@@ -84,7 +94,11 @@ impl Command {
             aborts.insert(id.clone(), abort);
             open.push(work.map(|_| id).boxed_local());
         }
-        requests.count().await;
+        // An open request tells the gateway that somebody still waits for its answer.
+        tokio::select! {
+            _ = requests.count() => {}
+            Some(()) = output_closed() => {}
+        }
         Ok(())
     }
 }
@@ -108,15 +122,19 @@ impl Bridge {
         let session = response.headers().get("mcp-session-id").and_then(|id| Some(id.to_str().ok()?.to_owned()));
         let status = response.status();
         if response.headers().get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream")) {
-            return relay(response).await.context("the stream from the gateway broke, so a call's outcome is unknown");
+            let is_answered = relay(response).await;
+            let is_cancelled = self.cancelled.borrow().contains(&message["id"].to_string());
+            ensure!(is_answered || is_cancelled, outcome_unknown("the stream from the gateway broke off"));
+            return Ok(());
         }
-        let text = response.text().await.context("the gateway's answer broke off, so a call's outcome is unknown")?;
+        let text = response.text().await.map_err(|_| outcome_unknown("the gateway's answer broke off"))?;
         if !status.is_success() && !text.starts_with(r#"{"jsonrpc""#) {
             let refusal = serde_json::from_str::<Call>(&text).ok().and_then(|call| call.error);
-            bail!(
-                refusal
-                    .map_or_else(|| format!("the gateway answered {status}: {text:.200}"), |error| error.to_string())
-            );
+            match (refusal, format!("the gateway answered {status}: {text:.200}")) {
+                (Some(refusal), _) => bail!(refusal),
+                (None, from_a_proxy) if status.is_server_error() => bail!(outcome_unknown(from_a_proxy)),
+                (None, from_a_proxy) => bail!(from_a_proxy),
+            }
         }
         if matches!(message["method"].as_str(), Some("initialize" | "tools/list")) {
             self.learn(session, &serde_json::from_str::<Value>(&text)?["result"]);
@@ -136,7 +154,7 @@ impl Bridge {
                 if !std::mem::take(&mut is_first) {
                     say(LIST_CHANGED);
                 }
-                let _ = relay(response).await;
+                relay(response).await;
             }
             tokio::time::sleep(4 * RETRY_INTERVAL).await;
         }
@@ -154,7 +172,7 @@ impl Bridge {
         loop {
             match request.try_clone().context("an argument cannot go in its header")?.send().await {
                 Err(error) if !error.is_connect() => {
-                    bail!("no answer from the gateway, so a call's outcome is unknown: {error}")
+                    bail!(outcome_unknown(format!("no answer from the gateway: {error}")))
                 }
                 Err(_) if start.elapsed() < TIME_TO_CONNECT => tokio::time::sleep(RETRY_INTERVAL).await,
                 sent => return sent.context("the gateway cannot be reached"),
@@ -187,12 +205,33 @@ impl Bridge {
     }
 }
 
-async fn relay(response: Response) -> std::io::Result<()> {
-    let mut lines = StreamReader::new(response.bytes_stream().map_err(std::io::Error::other)).lines();
-    while let Some(line) = lines.next_line().await? {
-        line.strip_prefix("data:").map(str::trim).filter(|data| !data.is_empty()).into_iter().for_each(say);
+/// Passes on a stream's whole messages, and tells whether a response was among them.
+async fn relay(response: Response) -> bool {
+    #[derive(serde::Deserialize)]
+    struct Message {
+        method: Option<String>,
     }
-    Ok(())
+    let mut lines = StreamReader::new(response.bytes_stream().map_err(std::io::Error::other)).lines();
+    let mut is_answered = false;
+    while let Ok(Some(line)) = lines.next_line().await {
+        if let Some(data) = line.strip_prefix("data:")
+            && let Ok(Message { method }) = serde_json::from_str(data)
+        {
+            is_answered |= method.is_none();
+            say(data.trim());
+        }
+    }
+    is_answered
+}
+
+/// Resolves once nothing reads the output any more. Gives `None` for a file, which cannot tell.
+async fn output_closed() -> Option<()> {
+    // It is only watched, never written to, so it may also be a socket, and may block.
+    let output = pipe::Sender::from_owned_fd_unchecked(std::io::stdout().as_fd().try_clone_to_owned().ok()?).ok()?;
+    while !output.ready(Interest::WRITABLE).await.ok()?.is_write_closed() {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    Some(())
 }
 
 /// If the client has gone, its end of the input closes too, which ends the command.

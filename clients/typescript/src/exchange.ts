@@ -128,7 +128,8 @@ export class Exchange {
     if (error.retryable && this.#pausedMs <= this.#connection.patienceMs) {
       return sleep(pauseMs, signal);
     }
-    const isBlind = error.retryable || BLIND_REFUSALS.includes(error.code);
+    // Once the call has been accepted, no refusal says what became of it.
+    const isBlind = error.retryable || BLIND_REFUSALS.includes(error.code) || this.#callId !== undefined;
     if (isBlind && this.#mayHaveArrived && method === "POST") {
       const advice = "it may have taken effect, so repeat it only as it is, with this error's `idempotencyKey` if any";
       error = new ToolfleetError({ code: "outcome_unknown", message: `${error.message}; ${advice}`, retryable: false });

@@ -1,5 +1,6 @@
 // Calls the tools of a toolfleet gateway.
 
+import { AbandonedCalls } from "./abandoned.js";
 import { type Ask, type Connection, Exchange, callPath } from "./exchange.js";
 import type { Abortable, Arguments, Call, CallOptions, Event, Format, Tool, ToolQuery } from "./types.js";
 import { ToolfleetError } from "./types.js";
@@ -17,6 +18,7 @@ export interface Settings {
 
 export class Toolfleet {
   #connection: Connection;
+  #abandoned = new AbandonedCalls();
 
   constructor({ url, key, patienceMs = 60_000 }: Settings = {}) {
     const env = globalThis.process?.env ?? {};
@@ -28,8 +30,10 @@ export class Toolfleet {
   }
 
   /** Calls a tool, and gives the finished call whether or not the tool succeeded. */
-  call<Data = unknown>(tool: string, args?: Arguments, options?: CallOptions): Promise<Call<Data>> {
-    return ending(this.stream<Data>(tool, args, options));
+  call<Data = unknown>(tool: string, args: Arguments = {}, options: CallOptions = {}): Promise<Call<Data>> {
+    const send = (key: string): Promise<Call<Data>> =>
+      ending(this.#exchange(askCall(tool, args, options, key)).events<Data>());
+    return this.#abandoned.call(tool, args, options, send);
   }
 
   /** Calls a tool, and gives each of its events once, up to `finished`. */
@@ -38,8 +42,10 @@ export class Toolfleet {
   }
 
   /** Starts a call, and gives it as soon as it is on disk. */
-  detach(tool: string, args?: Arguments, options?: CallOptions): Promise<Call> {
-    return this.#exchange(askCall(tool, args, options, { Prefer: "respond-async" })).json();
+  detach(tool: string, args: Arguments = {}, options: CallOptions = {}): Promise<Call> {
+    const send = (key: string): Promise<Call> =>
+      this.#exchange(askCall(tool, args, options, key, { Prefer: "respond-async" })).json();
+    return this.#abandoned.call(tool, args, options, send);
   }
 
   /** A call as it stands. */
@@ -113,8 +119,14 @@ export class Toolfleet {
   }
 }
 
-function askCall(tool: string, args: Arguments = {}, options: CallOptions = {}, headers: Ask["headers"] = {}): Ask {
-  const key = options.idempotencyKey || crypto.randomUUID();
+function askCall(
+  tool: string,
+  args: Arguments = {},
+  options: CallOptions = {},
+  retryKey: string = crypto.randomUUID(),
+  headers: Ask["headers"] = {},
+): Ask {
+  const key = options.idempotencyKey || retryKey;
   // The gateway ignores a retry key for a quick call, which is harmless to repeat and so stays off the disk.
   headers[options.idempotencyKey ? "Idempotency-Key" : "Toolfleet-Retry-Key"] = key;
   const body = { arguments: args, ...labels(options) };

@@ -61,7 +61,8 @@ impl Attendance {
 
     /// A withdrawn request gets no reply.
     pub fn withdraw<Reply>(mut self, reason: Reason) -> Option<Reply> {
-        self.hang_up_cancels = true;
+        let is_keyed = self.canceller.as_ref().is_some_and(|(.., id)| id.class() == Class::Keyed);
+        self.hang_up_cancels = !(is_keyed && reason == Reason::Timeout);
         self.hold.take_if(|_| reason != Reason::Timeout);
         None
     }

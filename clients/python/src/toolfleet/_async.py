@@ -7,6 +7,7 @@ from typing import Any, Self, Unpack, cast
 import httpx2
 
 from . import _exchange as ask
+from ._abandoned import AbandonedCalls
 from ._exchange import Exchange
 from ._types import Call, CallOptions, Event, Format, Tool
 
@@ -15,9 +16,11 @@ class AsyncToolfleet:
     def __init__(self, url: str | None = None, key: str | None = None, *, patience: float = 60) -> None:
         self._http = httpx2.AsyncClient(**ask.connection(url, key))
         self._patience = patience
+        self._abandoned = AbandonedCalls()
 
     async def call(self, tool: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]) -> Call:
-        return await self._ending(ask.call(tool, arguments, options))
+        with self._abandoned.call(tool, arguments, options) as exchange:
+            return await self._ending(exchange)
 
     def stream(
         self, tool: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]
@@ -27,7 +30,8 @@ class AsyncToolfleet:
     async def detach(
         self, tool: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]
     ) -> Call:
-        return cast(Call, await self._json(ask.call(tool, arguments, options, Prefer="respond-async")))
+        with self._abandoned.call(tool, arguments, options, Prefer="respond-async") as exchange:
+            return cast(Call, await self._json(exchange))
 
     async def get(self, call_id: str) -> Call:
         return cast(Call, await self._json(Exchange("GET", ask.call_path(call_id))))

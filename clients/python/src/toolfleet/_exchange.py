@@ -120,7 +120,8 @@ class Exchange:
         return ToolfleetError("unavailable" if may_pass else "invalid_request", message, may_pass)
 
     def _last_word(self, error: ToolfleetError) -> ToolfleetError:
-        is_blind = error.retryable or error.code in BLIND_REFUSALS
+        # Once the call has been accepted, no refusal says what became of it.
+        is_blind = error.retryable or error.code in BLIND_REFUSALS or self.call_id is not None
         if is_blind and self._may_have_arrived and (self.key or self.method == "POST"):
             advice = "it may have taken effect, so repeat it only as it is, with this error's `idempotency_key` if any"
             error = ToolfleetError("outcome_unknown", f"{error.message}; {advice}")
@@ -135,10 +136,12 @@ def call_path(call_id: str, rest: str = "") -> str:
     return f"/v1/calls/{quote(call_id, safe='')}{rest}"
 
 
-def call(tool: str, arguments: Mapping[str, Any] | None, options: CallOptions, **headers: str) -> Exchange:
+def call(
+    tool: str, arguments: Mapping[str, Any] | None, options: CallOptions, retry_key: str | None = None, **headers: str
+) -> Exchange:
     body = {"arguments": dict(arguments or {}), **options}
     own_key = body.pop("idempotency_key", None)
-    key = str(own_key or uuid.uuid4())
+    key = str(own_key or retry_key or uuid.uuid4())
     # The gateway ignores a retry key for a quick call, which is harmless to repeat and so stays off the disk.
     headers["Idempotency-Key" if own_key else "Toolfleet-Retry-Key"] = key
     return Exchange("POST", f"/v1/tools/{quote(tool, safe='')}/calls", body=body, headers=headers, key=key)

@@ -7,6 +7,7 @@ from typing import Any, Self, Unpack, cast
 import httpx2
 
 from . import _exchange as ask
+from ._abandoned import AbandonedCalls
 from ._exchange import Exchange
 from ._types import Call, CallOptions, Event, Format, Tool
 
@@ -17,10 +18,12 @@ class Toolfleet:
     def __init__(self, url: str | None = None, key: str | None = None, *, patience: float = 60) -> None:
         self._http = httpx2.Client(**ask.connection(url, key))
         self._patience = patience
+        self._abandoned = AbandonedCalls()
 
     def call(self, tool: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]) -> Call:
         """Calls a tool, and gives the finished call whether or not the tool succeeded."""
-        return self._ending(ask.call(tool, arguments, options))
+        with self._abandoned.call(tool, arguments, options) as exchange:
+            return self._ending(exchange)
 
     def stream(
         self, tool: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]
@@ -30,7 +33,8 @@ class Toolfleet:
 
     def detach(self, tool: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]) -> Call:
         """Starts a call, and gives it as soon as it is on disk."""
-        return cast(Call, self._json(ask.call(tool, arguments, options, Prefer="respond-async")))
+        with self._abandoned.call(tool, arguments, options, Prefer="respond-async") as exchange:
+            return cast(Call, self._json(exchange))
 
     def get(self, call_id: str) -> Call:
         """A call as it stands."""

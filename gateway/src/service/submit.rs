@@ -180,6 +180,9 @@ impl Service {
             if !files.is_empty() {
                 Box::pin(self.check_files(caller, &envelope, &files)).await?;
             }
+            if may_join {
+                self.unanswered.require_room(&caller.tenant)?;
+            }
             self.admission.admit(&lane, arguments.as_str().len() as u64).await?;
             Ok::<_, CallError>(Bytes::from(arguments.into_string()))
         }
@@ -198,7 +201,7 @@ impl Service {
         let arguments = self.bus.body(&envelope, admitted?).await?;
         let envelope = Arc::new(envelope);
         let mut watch = Watch::new(self, self.live.expect(envelope.clone()).await?, mode);
-        let receipt = keyless.map(|write| self.hold_unanswered(write, &envelope)).transpose()?;
+        let receipt = keyless.map(|write| self.hold_unanswered(write, &envelope));
         if lane.class == Class::Quick && mode == Mode::Wait {
             // Nobody else knows of this call, and its caller notices if it is lost: no need to hear back first.
             self.bus.offer(&envelope, &arguments).await;

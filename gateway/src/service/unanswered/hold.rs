@@ -142,7 +142,7 @@ impl UnansweredWrites {
         Receipt(hold)
     }
 
-    pub(super) fn require_room(&self, tenant: &Tenant) -> Result<(), CallError> {
+    pub fn require_room(&self, tenant: &Tenant) -> Result<(), CallError> {
         if self.abandoned.lock().get(tenant).is_none_or(|count| *count < MOST_ABANDONED) {
             return Ok(());
         }

@@ -74,12 +74,11 @@ impl Service {
         &self,
         KeylessWrite(request): KeylessWrite,
         envelope: &Envelope,
-    ) -> Result<Receipt, CallError> {
-        self.unanswered.require_room(&request.tenant)?;
+    ) -> Receipt {
         if envelope.waiting.is_some() {
             self.unanswered.expect_slow(envelope);
         }
-        Ok(self.unanswered.hold(request, envelope.id))
+        self.unanswered.hold(request, envelope.id)
     }
 
     /// The call that a request joined, in place of making the keyed call `id`.

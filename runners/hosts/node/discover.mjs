@@ -40,6 +40,8 @@ export async function discover(modules, loader) {
 
   /** @type {import("./styles.mjs").Tool[]} */
   const found = [];
+  /** @type {string[]} The tools that are disabled or refused. */
+  const withheld = [];
   const seen = new Set();
   const { snapshot } = loader.report();
   for (const { module, candidates, unbuilt } of all) {
@@ -50,6 +52,7 @@ export async function discover(modules, loader) {
     }
     for (const { name, value, tool } of candidates.filter(({ value }) => module.slug || !seen.has(value))) {
       seen.add(value);
+      if (tool.gates.isDisabled || tool.gates.refusal) withheld.push(name);
       if (tool.gates.isDisabled) continue;
       try {
         if (tool.gates.refusal) throw new Error(tool.gates.refusal);
@@ -68,7 +71,7 @@ export async function discover(modules, loader) {
   if (!seen.size && !problems.length) {
     problems.push({ file: modules[0].path, message: "it exports no tool: start its name with `_` if it is a helper" });
   }
-  return { found, problems };
+  return { found, problems, withheld };
 }
 
 /** @param {Module} module */

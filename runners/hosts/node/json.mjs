@@ -53,7 +53,7 @@ export function stringify(value) {
  * @returns {unknown}
  */
 function plain(object) {
-  if (object.constructor === Object || Array.isArray(object)) return object;
+  if (Object.getPrototypeOf(object) === Object.prototype || Array.isArray(object)) return object;
   if (isAnyArrayBuffer(object)) return plain(new Uint8Array(object));
   if (object instanceof Uint8Array || object instanceof DataView) {
     const base64 = Buffer.from(object.buffer, object.byteOffset, object.byteLength).toString("base64");

@@ -15,13 +15,13 @@ let hasLoaded = false;
 /** @param {{modules: import("./discover.mjs").Module[], snapshot: Record<string, string>}} request */
 async function load({ modules, snapshot }) {
   const loader = new Loader(snapshot);
-  const { found, problems } = await discover(modules, loader);
+  const { found, problems, withheld } = await discover(modules, loader);
   for (const tool of found) tools.set(JSON.stringify(tool.name), tool);
   const described = found.map((tool) => {
     const { name, description, schema, connection, gates, file } = tool;
     return { name, description, input_schema: schema.json, connection, needs_approval: gates.needsApproval, file };
   });
-  send("loaded", "0", JSON.stringify({ tools: described, problems, ...loader.report() }));
+  send("loaded", "0", JSON.stringify({ tools: described, problems, withheld, ...loader.report() }));
   hasLoaded = true;
 }
 

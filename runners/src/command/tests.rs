@@ -98,3 +98,12 @@ async fn the_whole_tree_dies_when_the_call_is_dropped() {
     }
     assert_ends(lifeline).await;
 }
+
+#[tokio::test]
+async fn half_of_a_surrogate_pair_is_replaced() {
+    let sandbox = tool(
+        r#"command = ['printf', '%s', '["\ud83d", "\ud83d\ude00"]']
+        output = 'json'"#,
+    );
+    assert_eq!(sandbox.call("t", "{}").await.unwrap().parse_as::<Value>().unwrap(), json!(["\u{fffd}", "😀"]));
+}

@@ -91,6 +91,7 @@ async fn load_language(toolkit: &Toolkit, language: Language, modules: Vec<Modul
     if loaded.files.iter().any(|file| was_edited_since(file, host.started_at)) {
         toolkit.reload.request();
     }
+    loaded.withheld.iter().for_each(|name| toolkit.leave_out(&slug::derive("", name)));
     load.snapshot = loaded.snapshot;
     let implementation = toolkit.digest(&load.identity(&toolkit.dir), None::<&str>);
     let hosted = Arc::new(Hosted { pool: Pool::new(Some(host)), recipe: Arc::new((launcher, load)) });

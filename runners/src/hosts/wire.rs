@@ -44,6 +44,8 @@ pub struct Module {
 pub struct Loaded {
     pub tools: Vec<Described>,
     pub problems: Vec<Fault>,
+    /// The names of the tools that their code disables, or restricts in a way that cannot be enforced.
+    pub withheld: Vec<String>,
     /// The files whose change, or coming, calls for a new load.
     pub files: Vec<PathBuf>,
     pub snapshot: BTreeMap<PathBuf, String>,

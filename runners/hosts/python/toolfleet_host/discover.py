@@ -21,8 +21,8 @@ Module = dict[str, Any]
 Problem = dict[str, Any]
 
 
-def discover(modules: list[Module], loader: Loader) -> tuple[list[tuple[Tool, str]], list[Problem]]:
-    """Gives each tool with its file, and the problems."""
+def discover(modules: list[Module], loader: Loader) -> tuple[list[tuple[Tool, str]], list[Problem], list[str]]:
+    """Gives each tool with its file, the problems, and the names of the tools that a gate keeps from being served."""
     helpers = {name for module in modules for name in _helpers_of(module["path"], loader) - {Path(module["path"]).stem}}
     loader.scripts.update(it["path"] for it in modules if it["export"] or Path(it["path"]).stem not in helpers)
     demo.loading.set()
@@ -45,7 +45,9 @@ def discover(modules: list[Module], loader: Loader) -> tuple[list[tuple[Tool, st
         try:
             tools = []
             for item, tool in _tools(name, value, module["construct"]):
-                is_enabled, needs_approval = gates.of(item, _names(name, item, tool), module["path"])
+                is_enabled, needs_approval = gates.of(
+                    item, _names(name, item, tool) | {module["slug"] or name}, module["path"]
+                )
                 tools += [replace(tool, needs_approval=needs_approval)] if is_enabled else []
             if module["slug"] and len(tools) + sum(other is module for other, _, _ in candidates) > 2:
                 raise LoadError("`slug` needs one tool: choose it with `export`")
@@ -62,7 +64,7 @@ def discover(modules: list[Module], loader: Loader) -> tuple[list[tuple[Tool, st
     if not seen and not problems:
         message = "it has no tool: give a function type hints, or start the file's name with `_` if it is a helper"
         problems.append({"file": modules[0]["path"], "message": message})
-    return list(found.values()), problems
+    return list(found.values()), problems, gates.withheld
 
 
 def _helpers_of(path: str, loader: Loader) -> set[str]:

@@ -44,6 +44,8 @@ class Setting(NamedTuple):
 
 class Gates:
     def __init__(self, sources: dict[str, str], tools: set[str]) -> None:
+        self.withheld: list[str] = []
+        """The names of the tools that are disabled or refused."""
         self._settings: list[Setting] = []
         for file, source in sources.items():
             with suppress(SyntaxError, ValueError):
@@ -54,9 +56,11 @@ class Gates:
         stated = [(name, getattr(tool, name, None)) for name in sorted(SETTINGS - AMBIGUOUS)]
         stated += [(it.name, it.value) for it in self._settings if it.tools & names or not it.tools and it.file == file]
         if any(name in SWITCHES and value is False for name, value in stated):
+            self.withheld += names
             return False, False
         for name, value in stated:
             if name in UNSUPPORTED and value and not (name in SWITCHES and value is True):
+                self.withheld += names
                 raise LoadError(f"its `{name}` cannot be enforced here: remove it, and {UNSUPPORTED[name]}")
         # A function counts as true, since approval is decided before any code runs.
         return True, any(name in APPROVALS and value and value != "never_require" for name, value in stated)

@@ -166,7 +166,7 @@ def main() -> None:
         pass
     request = json.loads(lines[0][2])
     loader = Loader(request["snapshot"])
-    found, problems = discover(request["modules"], loader)
+    found, problems, withheld = discover(request["modules"], loader)
     described = [
         {
             "name": tool.name,
@@ -178,5 +178,5 @@ def main() -> None:
         }
         for tool, file in found
     ]
-    wire.send("loaded", "0", dumps({"tools": described, "problems": problems, **loader.report()}))
+    wire.send("loaded", "0", dumps({"tools": described, "problems": problems, "withheld": withheld, **loader.report()}))
     Host(wire, [tool for tool, _ in found]).serve()

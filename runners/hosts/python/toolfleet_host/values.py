@@ -41,16 +41,18 @@ def _plain(value: Any) -> object:
         return value if value.bit_length() < 2000 else f"{MARK}{Decimal(value)}"
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [_plain(item) for item in value]
+    if type(value) is dict and set(map(type, value)) <= {str}:
+        return {key: item if type(item) is str else _plain(item) for key, item in value.items()}
+    if isinstance(value, (datetime.date, datetime.time)) and type(value).__name__ not in MISSING:
+        return value.isoformat()
     if isinstance(value, Mapping):
         return _object(value.items())
     if isinstance(value, Decimal):
         return f"{MARK}{value}" if value.is_finite() else None
     if type(value).__name__ in MISSING:
         return None
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
     if isinstance(value, bytes | bytearray | memoryview):
         return {"media_type": "application/octet-stream", "base64": base64.b64encode(bytes(value)).decode()}
     if hasattr(type(value), "iloc"):

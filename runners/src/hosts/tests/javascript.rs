@@ -6,6 +6,7 @@ use axum::{
 use serde_json::json;
 use toolfleet_protocol::{Chunk, Event, FailureKind, Json};
 
+use super::{load_gated, needing_approval};
 use crate::{resident::testing::*, testing::Sandbox};
 
 async fn load(sandbox: &Sandbox) -> Tools {
@@ -130,4 +131,60 @@ async fn a_broken_file_says_what_it_needs_and_harms_no_other() {
     assert_eq!(problems[1], "kit/throws.mjs:2: no key");
     assert!(problems[2].contains("run `npm install esbuild`"), "{problems:?}");
     assert_eq!((tools.data("word", "{}").await, tools.data("lone", "{}").await), (json!("yes"), json!(1)));
+}
+
+#[tokio::test]
+async fn a_gate_is_obeyed_or_its_tool_is_refused() {
+    let sandbox = with_fixtures("javascript", &["gated.mjs"]);
+    link_packages(&sandbox, "node_modules");
+    let tools = load_gated(&sandbox, ["`picky`: its `isEnabled`", "`guarded`: its `outputGuardrails`"]).await;
+    assert_eq!(tools.slugs(), ["always", "lifted", "look", "mail", "mastra", "never", "pay", "sometimes", "wrapped"]);
+    assert_eq!(needing_approval(&tools), ["always", "mail", "mastra", "sometimes", "wrapped"]);
+    assert!(tools.failure("pay", "{}").await.message.contains("asks for approval only for some calls"));
+}
+
+#[tokio::test]
+async fn values_leave_whole_and_returned_errors_are_failures() {
+    let sandbox = with_fixtures("javascript", &["values.mjs"]);
+    let tools = load(&sandbox).await;
+    let bytes = json!({"media_type": "application/octet-stream", "base64": "YmM="});
+    let values = json!({
+        "keyed": {"1970-01-01T00:00:00.000Z": [2f64.powi(64)], r#"["a",1]"#: null},
+        "colliding": [[1, "number"], ["1", "text"]],
+        "bytes": [bytes, bytes],
+        "numbers": [0.5],
+        "listed": [1],
+        "headers": {"a": "b"},
+        "pattern": "/a+/g",
+        "cut \u{fffd}": "\u{fffd}",
+    });
+    assert_eq!(tools.data("values", "{}").await, values);
+    assert_eq!(tools.run("halves", "{}").await.1, ["a", "😀"].map(|text| Event::Chunk(Chunk::Text(text.into()))));
+
+    let city = "no such city";
+    for (how, said) in [("error", city), ("mcp", city), ("promise", "a Promise has no"), ("response", "a Response")] {
+        assert!(tools.failure("failing", json!({ "how": how })).await.message.starts_with(said), "{how}");
+    }
+    assert_eq!(tools.failure("message", "{}").await.message, city);
+}
+
+#[tokio::test]
+async fn a_result_is_what_to_model_output_makes_of_it() {
+    let sandbox = with_fixtures("javascript", &["values.mjs"]);
+    let tools = load(&sandbox).await;
+    assert_eq!(tools.data("bare", "{}").await, "Ann");
+    assert_eq!(tools.data("named", json!({"type": "json"})).await, "Ann");
+    assert_eq!(tools.failure("named", json!({"type": "error-text"})).await.message, "Ann");
+    let image = json!({"type": "image", "data": "AAAA", "mimeType": "image/png"});
+    assert_eq!(tools.data("picture", "{}").await, json!({"content": [image]}));
+}
+
+#[tokio::test]
+async fn a_tool_that_gains_a_guardrail_is_not_served_without_it() {
+    let code = |more| format!("export const pay = {{ description: 'x', execute: () => 1, {more} }};");
+    let sandbox = Sandbox::with(&[("kit/pay.mjs", &code(""))]);
+    let mut versions = sandbox.folder().watch().await;
+    assert_eq!(versions.borrow().tools.len(), 1);
+    sandbox.write("kit/pay.mjs", &code("inputGuardrails: [{}]"));
+    assert_eq!(patiently(versions.wait_for(|it| !it.problems.is_empty())).await.unwrap().tools.len(), 0);
 }

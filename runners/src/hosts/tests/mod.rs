@@ -4,7 +4,7 @@ mod javascript;
 mod python;
 
 use serde_json::json;
-use toolfleet_protocol::{Chunk, Event, FailureKind, Progress};
+use toolfleet_protocol::{Approval, Chunk, Event, FailureKind, Progress};
 
 use crate::{resident::testing::*, testing::Sandbox};
 
@@ -32,6 +32,20 @@ in_both_hosts!(
     a_hung_host_is_replaced_and_its_waiting_call_runs,
     calls_keep_their_version_through_edits,
 );
+
+/// Loads a toolkit whose manifest lifts one tool's gate, and of which two tools must be refused.
+async fn load_gated(sandbox: &Sandbox, refusals: [&str; 2]) -> Tools {
+    sandbox.write("kit/toolkit.toml", "defaults.approval = false\ntools.lifted.approval = false");
+    let tools = Tools(sandbox.folder().load().await);
+    let problems = &tools.0.problems;
+    let is_reported = |refusal: &&str| problems.iter().any(|problem| problem.message.starts_with(refusal));
+    assert!(problems.len() == 2 && refusals.iter().all(is_reported), "{problems:?}");
+    tools
+}
+
+fn needing_approval(tools: &Tools) -> Vec<&str> {
+    tools.slugs().into_iter().filter(|slug| tools.get(slug).definition().approval == Approval::Always).collect()
+}
 
 async fn values_context_and_streams_pass_unharmed(sandbox: Sandbox) {
     let tools = Tools::of(&sandbox).await;

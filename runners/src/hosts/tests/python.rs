@@ -1,6 +1,7 @@
 use serde_json::json;
 use toolfleet_protocol::FailureKind;
 
+use super::{load_gated, needing_approval};
 use crate::{resident::testing::*, testing::Sandbox};
 
 #[tokio::test]
@@ -87,7 +88,48 @@ async fn values_arrive_and_leave_whole() {
     assert_eq!(tools.failure("whole", r#"{"number":1e99999999}"#).await.kind, FailureKind::Rejected);
     let invoice = r#"{"invoice":{"amount":0.10000000000000000001,"due":"2030-01-07"}}"#;
     assert_eq!(tools.data("pay", invoice).await, "0.10000000000000000001");
-    assert_eq!(tools.data("table", "{}").await, json!({"size": {"0": 7}}));
+
+    let table = json!({
+        "frame": {
+            "city": {"0": "Rome", "1": "Rome"},
+            "day": {"0": "2030-01-07T00:00:00", "1": null},
+            "sum": {"0": 1.5, "1": null},
+        },
+        "labelled": {"Rome": 1.5},
+        "grouped": {r#"["Rome","2030-01-07T00:00:00"]"#: 1},
+        "repeated": [["Rome", 1.5], ["Rome", null]],
+        "unlabelled": [1, null],
+        "times": ["2030-01-07T00:00:00.000000000", null],
+    });
+    assert_eq!(tools.data("table", "{}").await, table);
+    let odd = json!({"once": [1, 2], "missing": [null, null, null], "keys": {"2030-01-07": 1, "0.10": 2, "null": 3},
+        "row": {"id": 7}, "cut \u{fffd}": "\u{fffd}"});
+    assert_eq!(tools.data("odd", "{}").await, odd);
+    assert_eq!(tools.data("colliding", "{}").await, json!([[1, "number"], ["1", "text"]]));
+    assert_eq!(tools.run("vast", "{}").await.0.unwrap().as_str(), format!("1{}", "0".repeat(5000)));
+}
+
+#[tokio::test]
+async fn an_error_that_langchain_handles_is_still_a_failure() {
+    let sandbox = with_fixtures("python", &["errors.py"]);
+    link_packages(&sandbox, ".venv");
+    let tools = Tools::of(&sandbox).await;
+    assert_eq!(tools.data("handled", json!({"city": "Rome"})).await, json!({"degrees": 20}));
+    for slug in ["handled", "worded", "message", "command"] {
+        let failure = tools.failure(slug, json!({"city": "Oz"})).await;
+        assert_eq!((failure.kind, failure.message.trim_end_matches('!')), (FailureKind::Failed, "no such city"));
+    }
+    assert_eq!(tools.failure("handled", json!({"city": "Rome", "days": "x"})).await.message, "bad");
+    assert_eq!(needing_approval(&tools), ["command"]);
+}
+
+#[tokio::test]
+async fn a_gate_is_obeyed_or_its_tool_is_refused() {
+    let sandbox = with_fixtures("python", &["gated.py"]);
+    link_packages(&sandbox, ".venv");
+    let tools = load_gated(&sandbox, ["`picky`: its `is_enabled`", "`guarded`: its `tool_input_guardrails`"]).await;
+    assert_eq!(tools.slugs(), ["always", "lifted", "never", "sometimes"]);
+    assert_eq!(needing_approval(&tools), ["always", "sometimes"]);
 }
 
 #[tokio::test]

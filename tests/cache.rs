@@ -91,8 +91,71 @@ async fn an_operator_can_purge_one_tools_results() {
         until("a hit", async || up.call(slug, json!({})).await["cached"] == true).await;
     }
     assert_eq!(up.api().delete("/v1/cache?tool=purged").await.status, 204);
-    until("a new run", async || up.call("purged", json!({})).await.data() == "2").await;
+    assert_eq!(up.call("purged", json!({})).await.data(), "2");
     assert_eq!(up.call("spared", json!({})).await.data(), "1");
+}
+
+#[tokio::test]
+async fn after_no_cache_no_worker_serves_the_old_result() {
+    let fleet = Fleet::new();
+    fleet.script("count", CACHED, &format!("{COUNT}; [ ! -e .broken ]"));
+    let up = fleet.up().args(["--slots", "1"]).await;
+    let _workers = [fleet.worker().args(["--slots", "1"]).await, fleet.worker().args(["--slots", "1"]).await];
+    let all_get = async |expected: &str| {
+        for call in join_all((0..30).map(|_| up.call("count", json!({})).into_future())).await {
+            assert_eq!(call.data(), expected);
+        }
+    };
+    let refresh = || up.call("count", json!({})).header("Cache-Control", "no-cache");
+    all_get("1").await;
+    for run in ["2", "3", "4", "5"] {
+        assert_eq!(refresh().await.data(), run);
+        all_get(run).await;
+    }
+    fleet.write("tools/count/.broken", "");
+    refresh().await.error(200, "tool_failed");
+    std::fs::remove_file(fleet.path("tools/count/.broken")).unwrap();
+    all_get("7").await;
+}
+
+#[tokio::test]
+async fn a_run_that_began_before_a_purge_or_a_refresh_is_not_cached() {
+    let fleet = Fleet::new();
+    let first_is_slow = format!("{COUNT}; [ $(wc -l < .runs) -gt 1 ] || {GATE}");
+    let cases = [("a", "", true), ("b", "no-cache", true), ("c", "", false), ("d", "no-cache", false)];
+    for (slug, ..) in cases {
+        fleet.script(slug, CACHED, &first_is_slow);
+    }
+    let up = fleet.up().await;
+    for (slug, cache_control, by_purge) in cases {
+        let mut slow = up.call(slug, json!({})).header("Cache-Control", cache_control).stream().await;
+        slow.until("chunk").await;
+        match by_purge {
+            true => assert_eq!(up.api().delete(&format!("/v1/cache?tool={slug}")).await.status, 204),
+            false => assert_eq!(up.call(slug, json!({})).header("Cache-Control", "no-cache").await.data(), "2"),
+        }
+        fleet.open_gate(slug);
+        assert_eq!(slow.finish().await["data"], "1");
+        for _ in 0..3 {
+            assert_eq!(up.call(slug, json!({})).await.data(), "2", "{slug}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_result_goes_with_the_connection_that_it_was_made_with() {
+    let fleet = Fleet::new();
+    let upstream = Upstream::start(async |request| request.index.to_string()).await;
+    let header = "http.headers.Authorization = 'Bearer {{ connection.token }}'";
+    fleet.tool("me", &format!("{CACHED}\nhttp.url = '{}'\n{header}", upstream.url));
+    let up = fleet.up().await;
+    let me = |user| up.call("me", json!({})).field("user_id", user);
+    for (user, token, run) in [("ann", "first-token", "0"), ("bob", "bobs-token", "1"), ("ann", "second-token", "2")] {
+        up.api().put(&format!("/v1/connections/{user}/me"), json!({"token": token})).await.ok();
+        assert_eq!([me(user).await.data(), me(user).await.data()], [run; 2]);
+    }
+    assert_eq!(up.api().delete("/v1/connections/ann/me").await.status, 204);
+    me("ann").await.error(200, "not_connected");
 }
 
 #[tokio::test]

@@ -89,6 +89,55 @@ async fn a_longer_window_is_a_cap_that_outlives_workers_and_nats() {
     assert_eq!((&refused["attempts"], &refused["error"]["retryable"], upstream.count()), (&json!(0), &json!(true), 3));
 }
 
+/// A cluster keeps the ledgers in memory.
+#[tokio::test]
+async fn quotas_and_running_calls_still_count_after_all_servers_restart() {
+    let (fleet, upstream) = (Fleet::new(), ok_upstream().await);
+    fleet.tool("capped", &http(&upstream, "rate = [\"50/s\", \"3/h\"]"));
+    fleet.tool("hourly", &http(&upstream, "rate = \"1/h\"\nrate_per = \"user\""));
+    fleet.script("single", "concurrency = 1\ntimeout = \"5m\"", &format!("echo >> .runs; {GATE}"));
+    let (mut cluster, gateway) = (fleet.cluster().await, fleet.gateway().await);
+    let _workers = [fleet.worker().await, fleet.worker().await];
+    for slug in ["capped", "hourly", "single"] {
+        gateway.api().knows(slug).await;
+    }
+    for slug in ["capped", "capped", "hourly"] {
+        gateway.call(slug, json!({})).await.data();
+    }
+    let singles = join_all((0..8).map(|_| gateway.call("single", json!({})).detach())).await;
+    until("a run", async || !fleet.read("tools/single/.runs").is_empty()).await;
+
+    join_all(cluster.iter_mut().map(|nats| nats.kill())).await;
+    join_all(cluster.iter_mut().map(|nats| nats.restart())).await;
+    let outcome = async |slug| {
+        let accept = async || {
+            Some(gateway.call(slug, json!({})).field("deadline", "5m").header("Prefer", "respond-async").await)
+        };
+        let accepted = eventually("a call", async || accept().await.filter(|answer| answer.status == 202)).await;
+        gateway.api().finished(accepted.id()).await
+    };
+    outcome("capped").await.data();
+    for slug in ["capped", "hourly"] {
+        assert_contains(outcome(slug).await.error(200, "timeout"), "after its deadline");
+    }
+    assert_eq!((upstream.count(), &*fleet.read("tools/single/.runs")), (4, "\n"));
+    fleet.open_gate("single");
+    for id in singles {
+        gateway.api().finished(&id).await.data();
+    }
+}
+
+#[tokio::test]
+async fn a_raised_rate_applies_at_once() {
+    let (fleet, upstream) = (Fleet::new(), ok_upstream().await);
+    fleet.tool("tight", &http(&upstream, "rate = \"1/day\""));
+    let up = fleet.up().await;
+    up.call("tight", json!({})).await.data();
+    up.call("tight", json!({})).await.error(200, "timeout");
+    fleet.tool("tight", &http(&upstream, "rate = \"10/s\""));
+    until("a second run", async || up.call("tight", json!({})).await["successful"] == true).await;
+}
+
 #[tokio::test]
 async fn a_waiting_call_says_why_and_until_when_and_holds_no_slot() {
     let (fleet, upstream) = (Fleet::new(), ok_upstream().await);

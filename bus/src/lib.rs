@@ -14,8 +14,8 @@ pub use calls::{
 pub use error::{Error, Result};
 pub use nats::{Body, Bus, Parts, SERVER_VERSION, Settings, check_server_version};
 pub use state::{
-    Account, CacheSlot, Errand, ErrandReply, Grant, Holder, Invitation, Key, Keyring, Kind, Listed, Mirror, NewFile,
-    Presence, Resealed, Role, Sealed, Store, StoredConnection, StoredFile, Table, TenantRow, TenantStatus, Tokens,
-    Versioned, owner_key, token,
+    Account, CacheSlot, Errand, ErrandReply, Grant, Holder, Invalidation, Invitation, Key, Keyring, Kind, Listed,
+    Mirror, NewFile, Presence, Resealed, Role, Sealed, Store, StoredConnection, StoredFile, Table, TenantRow,
+    TenantStatus, Tokens, Versioned, owner_key, token,
 };
 pub use upkeep::{Holding, LaneLoad, Newcomer, Room, Survey, Sweeper};

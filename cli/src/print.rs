@@ -84,6 +84,10 @@ pub fn quoted(word: &str) -> String {
 }
 
 pub fn age(since: Timestamp) -> String {
-    let whole = humantime::format_duration(Duration::from_secs(since.elapsed().as_secs())).to_string();
+    span(since.elapsed())
+}
+
+pub fn span(time: Duration) -> String {
+    let whole = humantime::format_duration(Duration::from_secs(time.as_secs())).to_string();
     whole.split(' ').take(2).collect()
 }

@@ -33,6 +33,6 @@ pub use id::{CallId, Class, Route};
 pub use json::{Json, JsonError, is_escaped, well_formed};
 pub use limit::{Limit, Rate, Rule, Scope, SharedBy};
 pub use names::{AccountName, InvalidName, Slug, Tenant};
-pub use pause::Pause;
+pub use pause::{Pause, PauseCause, UpstreamPause};
 pub use time::Timestamp;
 pub use tool::{Approval, CachePolicy, ConnectionNeed, Definition, Effect, OAuthClient, Problem, Version};

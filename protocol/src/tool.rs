@@ -43,6 +43,9 @@ pub struct Definition {
     pub connection: Option<ConnectionNeed>,
     /// The service behind the tool, such as its origin. Tools of a toolkit that name the same one back off together.
     pub upstream: Option<String>,
+    /// Set if the credential for `upstream` depends on the call, so that one caller's quota is not another's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub credential_varies: bool,
     /// A digest of the code or template, so that editing it makes a new version and empties the cache.
     pub implementation: String,
 }
@@ -125,6 +128,7 @@ impl Definition {
             approval: Approval::Never,
             connection: None,
             upstream: None,
+            credential_varies: false,
             implementation: String::new(),
         }
     }

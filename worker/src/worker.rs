@@ -119,6 +119,7 @@ impl Worker {
         let mut background = JoinSet::new();
         background.spawn_blocking(crate::files::remove_abandoned);
         background.spawn(obey_signals(core.clone(), core.bus.signals().await?));
+        background.spawn(core.cache.follow_invalidations().await?);
         background.spawn(confirm_holding(core.clone()));
         background.spawn(Held::keep_leases(core.clone()));
         background.spawn(intake::run(core.clone(), core.bus.rings().await?));
@@ -155,17 +156,9 @@ impl Worker {
 }
 
 async fn obey_signals(core: Arc<Core>, mut signals: impl futures::Stream<Item = Signal> + Unpin) {
-    let mut link = core.bus.link();
-    loop {
-        tokio::select! {
-            Some(signal) = signals.next() => match signal {
-                Signal::Stop { id, why } => core.held.stop(id, Stop::Interrupted(why)),
-                Signal::CachePurged => core.cache.forget_all(),
-                Signal::Withdrawn { .. } => {}
-            },
-            // A purge may have been missed.
-            Ok(()) = link.changed() => core.cache.forget_all(),
-            else => return,
+    while let Some(signal) = signals.next().await {
+        if let Signal::Stop { id, why } = signal {
+            core.held.stop(id, Stop::Interrupted(why));
         }
     }
 }

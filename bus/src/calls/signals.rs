@@ -18,8 +18,6 @@ const ANSWER_TIME: Duration = Duration::from_secs(1);
 pub enum Signal {
     /// Whoever holds this call should end it.
     Stop { id: CallId, why: Interruption },
-    /// Workers should forget the results that they keep in memory.
-    CachePurged,
     /// The gateway that holds this open request should drop it.
     Withdrawn { request: String },
 }

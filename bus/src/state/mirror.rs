@@ -142,7 +142,7 @@ impl<T: Serialize + DeserializeOwned> Shared<T> {
             return Ok(());
         }
         let (began_at, link) = (Instant::now(), self.table.bus.connected_since());
-        let rows_expire = matches!(self.table.store, Store::Presence | Store::Limits);
+        let rows_expire = self.table.store != Store::Registry;
         let go_on_from = progress.filter(|progress| {
             let missed_nothing = progress.began_at.elapsed() < TOMBSTONE_TIME / 2 && progress.link == link;
             missed_nothing && !(rows_expire && progress.read_whole_at.elapsed() > EXPIRY_CHECK)

@@ -10,10 +10,11 @@ mod files;
 mod mirror;
 mod seal;
 mod table;
+mod upstreams;
 
 pub use accounts::{Account, Key, Kind, Role, TenantRow, TenantStatus};
 pub use belongings::owner_key;
-pub use cache::CacheSlot;
+pub use cache::{CacheSlot, Invalidation};
 pub use catalog::{Listed, Presence};
 pub use connections::{Holder, Invitation, StoredConnection, Tokens};
 pub use errands::{Errand, ErrandReply, Grant, Resealed};

@@ -15,7 +15,7 @@ impl Bus {
         let blobs =
             [Class::Quick, Class::Durable].map(blob_stream).map(|(stream, prefix)| (stream.into(), prefix.into()));
         // Tables have the tenant first in their keys, and limits second.
-        let tables = [(Store::Data, "*"), (Store::Files, "*"), (Store::Presence, "upstreams"), (Store::Limits, "*.*")];
+        let tables = [(Store::Data, "*"), (Store::Files, "*"), (Store::Limits, "*.*")];
         let tables =
             tables.map(|(store, table)| (store.stream().into(), format!("{}.{table}", store.subject_prefix())));
         for (stream, before_tenant) in calls.chain(blobs).chain(tables) {

@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use bytesize::ByteSize;
 use serde::Deserialize;
-use toolfleet_protocol::{Pause, Problem, Slug, Timestamp};
+use toolfleet_protocol::{Pause, PauseCause, Problem, Slug, Timestamp, UpstreamPause};
 
 use crate::{client::ClientFlags, print};
 
@@ -31,6 +31,8 @@ pub struct Status {
     workers: Vec<Worker>,
     pub tools: Vec<ToolLoad>,
     storage: Storage,
+    #[serde(default)]
+    upstream_pauses: Vec<UpstreamPause>,
 }
 
 #[derive(Deserialize)]
@@ -115,6 +117,11 @@ impl Status {
             print::line("")?;
             print::table(heads, notable.into_iter().map(ToolLoad::row))?;
         }
+        if !self.upstream_pauses.is_empty() {
+            print::line("\nPaused upstreams, which `toolfleet tools lift ID` lets go:")?;
+            let heads = ["ID", "TOOL", "UPSTREAM", "TENANT", "USER", "STATE"];
+            print::table(heads, self.upstream_pauses.iter().map(pause_row))?;
+        }
         for worker in &self.workers {
             for problem in &worker.problems {
                 print::line(print::harmless(&format!("\nWorker {} could not load {problem}", worker.id)))?;
@@ -122,6 +129,17 @@ impl Status {
         }
         Ok(())
     }
+}
+
+fn pause_row(pause: &UpstreamPause) -> [String; 6] {
+    let origins: Vec<_> = pause.origin.iter().chain(&pause.argument_origins).map(String::as_str).collect();
+    let state = match pause.cause {
+        PauseCause::Asked => format!("asked for {} more", print::span(pause.until.remaining())),
+        PauseCause::Down => format!("down for {}", print::age(pause.since)),
+    };
+    let tenant = pause.tenant.as_deref().unwrap_or("(all)").to_owned();
+    let user = pause.user_id.clone().unwrap_or_default();
+    [pause.id.clone(), pause.tool.to_string(), origins.join(" "), tenant, user, state]
 }
 
 impl ToolLoad {

@@ -39,8 +39,10 @@ enum Action {
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
     },
-    /// Let a paused tool's calls start
+    /// Let a paused tool's calls start, and lift every pause of its upstream
     Resume { slug: Slug },
+    /// Lift one of the upstream pauses that `toolfleet status` lists
+    Lift { id: String },
     /// Take a tool out of the catalog, and end its queued calls
     Remove { slug: Slug },
 }
@@ -68,6 +70,11 @@ impl Command {
                 let client = self.client.client()?;
                 let answer = client.json(client.post(&["tools", &slug, "resume"])).await?;
                 format.show(&answer, |_: Value| print::line(format_args!("Resumed {slug}.")))
+            }
+            Action::Lift { id } => {
+                let client = self.client.client()?;
+                client.send(client.delete(&["upstream-pauses", &id])).await?;
+                format.done("Lifted")
             }
             Action::Remove { slug } => {
                 let client = self.client.client()?;

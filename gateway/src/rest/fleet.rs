@@ -5,7 +5,7 @@ use axum::Json;
 use super::State;
 use crate::service::{Caller, FleetStatus, Refusal};
 
-/// Shows the workers, each tool's backlog, and the storage in use.
+/// Shows the workers, each tool's backlog, the paused upstreams and the storage in use.
 #[utoipa::path(get, path = "/v1/status", operation_id = "get_status", tag = "fleet",
     responses((status = 200, description = "The fleet", body = FleetStatus)))]
 pub async fn status(service: State, caller: Caller) -> Result<Json<FleetStatus>, Refusal> {

@@ -60,6 +60,7 @@ fn routes() -> OpenApiRouter<Arc<Service>> {
         .merge(files::routes())
         .routes(routes!(scaling::pause))
         .routes(routes!(scaling::resume))
+        .routes(routes!(scaling::lift))
         .routes(routes!(scaling::demand))
         .routes(routes!(scaling::metrics))
         .routes(routes!(fleet::status))

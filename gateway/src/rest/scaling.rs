@@ -58,10 +58,18 @@ pub async fn pause(
     Ok(Json(service.pause(&caller, &slug, request.reason).await?))
 }
 
-/// Lets a paused tool's calls start.
+/// Lets a paused tool's calls start, and lifts every pause of its upstream.
 #[utoipa::path(post, path = "/v1/tools/{slug}/resume", operation_id = "resume_tool", tag = "tools",
     params(("slug" = String, Path)), responses((status = 204, description = "The tool is not paused")))]
 pub async fn resume(service: State, caller: Caller, Path(slug): Path<String>) -> Result<StatusCode, Refusal> {
     service.resume(&caller, &slug).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Lifts one of the upstream pauses that the status lists.
+#[utoipa::path(delete, path = "/v1/upstream-pauses/{id}", operation_id = "lift_upstream_pause", tag = "fleet",
+    params(("id" = String, Path)), responses((status = 204, description = "The pause has ended")))]
+pub async fn lift(service: State, caller: Caller, Path(id): Path<String>) -> Result<StatusCode, Refusal> {
+    service.lift_upstream_pause(&caller, &id).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,8 +1,12 @@
-//! Pausing and resuming a tool, for all tenants. Workers hold its calls back; running ones go on to their end.
+//! Pausing and resuming a tool for all tenants, and the pauses of upstreams. Running calls go on to their end.
 
-use toolfleet_protocol::{CallError, Code, Pause, Timestamp, bounds};
+use std::cmp::Reverse;
+
+use toolfleet_protocol::{CallError, Code, Definition, Pause, Timestamp, UpstreamPause, bounds};
 
 use super::{Caller, Service};
+
+const MOST_LISTED: usize = 1000;
 
 impl Service {
     /// Pausing a paused tool changes only the reason.
@@ -18,9 +22,34 @@ impl Service {
         Ok(pause)
     }
 
+    /// Ends the operator's pause of a tool, and every pause of its upstream.
     pub async fn resume(&self, caller: &Caller, slug: &str) -> Result<(), CallError> {
         caller.require_full_operator()?;
-        self.bus.pauses().delete(&self.tool(caller, slug).await?.definition.slug).await?;
+        let tool = &self.tool(caller, slug).await?.definition;
+        self.bus.lift_upstream_pauses(|pause| pause.applies_to(tool)).await?;
+        self.bus.pauses().delete(&tool.slug).await?;
         Ok(self.pauses.refresh().await?)
+    }
+
+    /// The pauses of all upstreams, or of one tool's.
+    pub async fn upstream_pauses(
+        &self,
+        caller: &Caller,
+        tool: Option<&Definition>,
+    ) -> Result<Vec<UpstreamPause>, CallError> {
+        caller.require_operator()?;
+        let mut pauses = self.bus.paused_upstreams().await?;
+        pauses.retain(|pause| tool.is_none_or(|tool| pause.applies_to(tool)));
+        pauses.sort_by_key(|pause| (pause.tenant.is_some(), Reverse(pause.since)));
+        pauses.truncate(MOST_LISTED);
+        Ok(pauses)
+    }
+
+    pub async fn lift_upstream_pause(&self, caller: &Caller, id: &str) -> Result<(), CallError> {
+        caller.require_full_operator()?;
+        match self.bus.lift_upstream_pauses(|pause| pause.id == id).await? {
+            0 => Err(CallError::new(Code::NotFound, "no upstream pause has this id; it may have ended")),
+            _ => Ok(()),
+        }
     }
 }

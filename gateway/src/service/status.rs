@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use toolfleet_bus::Survey;
-use toolfleet_protocol::{CallError, Class, Problem, Timestamp};
+use toolfleet_protocol::{CallError, Class, Problem, Timestamp, UpstreamPause};
 
 use super::{Caller, Service, ToolLoad};
 
@@ -13,6 +13,8 @@ pub struct FleetStatus {
     pub workers: Vec<WorkerStatus>,
     pub tools: Vec<ToolLoad>,
     pub storage: Storage,
+    /// Those that hold back all tenants come first, and then the newest. At most 1,000.
+    pub upstream_pauses: Vec<UpstreamPause>,
 }
 
 #[derive(Debug, Serialize, utoipa::ToSchema)]
@@ -55,7 +57,14 @@ impl Service {
             tools: worker.tools.len(),
             problems: worker.problems.clone(),
         });
-        Ok(FleetStatus { version: env!("CARGO_PKG_VERSION"), workers: workers.collect(), tools, storage })
+        let upstream_pauses = self.upstream_pauses(caller, None).await?;
+        Ok(FleetStatus {
+            version: env!("CARGO_PKG_VERSION"),
+            workers: workers.collect(),
+            tools,
+            storage,
+            upstream_pauses,
+        })
     }
 
     pub(super) fn storage(&self, survey: &Survey) -> Storage {

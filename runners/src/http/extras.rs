@@ -67,6 +67,9 @@ fn header_fields(table: &Map<String, Value>, compiler: &mut Compiler) -> Result<
         {
             return Err(format!("an argument cannot set `{name}`"));
         }
+        let varies =
+            ["args", "call.tenant", "call.agent", "call.user_id"].iter().any(|it| value.to_string().contains(it));
+        compiler.credential_varies |= varies && crate::toolkit::names_a_secret(name);
     }
     compiler.shape(&table.clone().into(), Place::Optional)
 }

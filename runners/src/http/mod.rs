@@ -101,6 +101,7 @@ pub fn load(
     let extras = Extras::compile(&shared, own, &mut compiler)?;
     definition.connection = compiler.uses_connection.then(ConnectionNeed::default);
     definition.upstream = Some(address.origin());
+    definition.credential_varies = compiler.credential_varies;
     definition.implementation = toolkit.digest(Json::of(&(&shared, own)).as_str(), None::<&str>);
     Ok(Arc::new(HttpTool { method, address, body, extras }))
 }

@@ -70,6 +70,7 @@ struct Importer<'a> {
     shared: http::Settings,
     extras: Arc<Extras>,
     extras_use_connection: bool,
+    credential_varies: bool,
 }
 
 impl<'a> Importer<'a> {
@@ -91,6 +92,7 @@ impl<'a> Importer<'a> {
             schemes: Schemes::new(document, &settings.auth, env)?,
             extras: Arc::new(Extras::compile(&shared, &http::Settings::default(), &mut compiler)?),
             extras_use_connection: compiler.uses_connection,
+            credential_varies: compiler.credential_varies,
             shared,
         })
     }
@@ -157,6 +159,7 @@ impl<'a> Importer<'a> {
         definition.approval = if operation.marks().needs_approval() { Approval::Always } else { Approval::Never };
         definition.connection = connection;
         definition.upstream = Some(origin);
+        definition.credential_varies = self.credential_varies;
         let base = &server[Position::BeforePath..];
         let described = Json::of(&(base, &recipe, &self.shared, &self.toolkit.manifest.head.openapi.auth));
         definition.implementation = self.toolkit.digest(described.as_str(), None::<&str>);

@@ -54,13 +54,15 @@ pub struct Compiler<'a> {
     /// The names that the next templates may use.
     pub names: &'static [&'static str],
     pub uses_connection: bool,
+    /// Whether a credential is made from the arguments, or from who calls.
+    pub credential_varies: bool,
     /// Set while compiling a value that is a credential by its position, such as an `Authorization` header.
     pub is_credential: bool,
 }
 
 impl<'a> Compiler<'a> {
     pub fn new(env: &'a Environment, names: &'static [&'static str]) -> Self {
-        Self { env, names, uses_connection: false, is_credential: false }
+        Self { env, names, uses_connection: false, credential_varies: false, is_credential: false }
     }
 
     pub fn compile(&mut self, source: &str, place: Place) -> Result<Template, String> {

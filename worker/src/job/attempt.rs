@@ -73,16 +73,7 @@ impl Job<'_> {
         self.report.ran(&outcome);
         self.may_cache &= !run.is_personal();
         // Before the permit is dropped, so that the next call already sees a pause.
-        self.core
-            .upstreams
-            .report(
-                served.definition(),
-                self.envelope,
-                self.connection_id(),
-                outcome.as_ref().err(),
-                run.requested_pause(),
-            )
-            .await;
+        self.report_to_upstreams(served, outcome.as_ref().err(), &run).await;
         Ok(outcome.map_err(|failure| match failure.kind {
             FailureKind::NotConnected => self.after_rejection(served, failure, attempt < policy.max_attempts),
             _ => failure,

@@ -5,6 +5,7 @@ mod credential;
 mod journal;
 mod pause;
 mod takeover;
+mod upstream;
 mod wait;
 
 use std::{sync::Arc, time::Duration};

@@ -9,20 +9,20 @@ use super::{Exit, Job};
 use crate::{
     cache::Lookup,
     held::Stop,
-    limits::{Gates, Permit, UpstreamKeys, Verdict},
+    limits::{Gates, Permit, Verdict},
     roster::Served,
 };
 
 /// A wait shorter than this is not worth telling of.
 const MOMENT: Duration = Duration::from_millis(25);
-/// Calls sit out a longer pause of one user's connection in the queue, where they crowd out no other user.
-const LONG_PAUSE: Duration = Duration::from_secs(10);
 
 impl Job<'_> {
     /// Waits out backoff, upstream pauses and limits, and ends up with a slot.
     pub(super) async fn wait_for_turn(&mut self, served: &Served) -> Result<Option<Permit>, Exit> {
         let definition = served.definition();
-        let unhindered = definition.limits.is_empty() && self.core.upstreams.all_well() && !self.may_be_paused();
+        let unhindered = definition.limits.is_empty()
+            && self.core.upstreams.all_well_for(&self.envelope.tenant)
+            && !self.may_be_paused();
         if unhindered && self.slot.is_some() && self.journal.state.not_before.is_none() {
             return Ok(None);
         }
@@ -33,27 +33,17 @@ impl Job<'_> {
 
     async fn wait_in_line(&mut self, served: &Served) -> Result<Option<Permit>, Exit> {
         let (core, definition) = (self.core, served.definition());
+        let upstream = self.upstream_keys(served).await;
         if let Some(not_before) = self.journal.state.not_before {
             self.step_aside(WaitReason::Retry);
-            self.until_stopped(tokio::time::sleep(not_before.remaining())).await?;
+            let lifted = core.upstreams.pause_is_lifted(&upstream);
+            let _ = self.until_stopped(tokio::time::timeout(not_before.remaining(), lifted)).await?;
             self.journal.state.not_before = None;
         }
-        let upstream = UpstreamKeys::new(definition, self.envelope, self.connection_id());
         let gates = Gates::new(definition, self.envelope);
         loop {
             self.wait_for_resume().await?;
-            let mut told = false;
-            while let Some(waiting) = core.upstreams.clearance(&upstream).await {
-                let until = waiting.until.unwrap_or_default();
-                self.check_deadline(until)?;
-                if !std::mem::replace(&mut told, true) {
-                    self.start_waiting(waiting).await?;
-                }
-                if self.connection_id().is_some() && until.remaining() > LONG_PAUSE {
-                    return Err(Exit::Postponed(until.remaining()));
-                }
-                self.until_stopped(core.upstreams.change_before(until)).await?;
-            }
+            self.wait_for_upstream(&upstream).await?;
             // A pause that begins meanwhile sends the call back, before it wastes a permit.
             let (by_upstream, by_operator) = (core.upstreams.pause_begins(&upstream), self.pause_begins());
             let pause = async {
@@ -109,7 +99,7 @@ impl Job<'_> {
     }
 
     /// How long a call stays in the queue when its user's backlog would crowd out other users. It grows with its age.
-    fn time_away(&self, not_before: Timestamp) -> Duration {
+    pub(super) fn time_away(&self, not_before: Timestamp) -> Duration {
         let delay = not_before.remaining().max(self.envelope.accepted_at.elapsed() / 4).max(Duration::from_secs(1));
         delay.mul_f64(0.5 + fastrand::f64()).min(self.envelope.deadline.remaining())
     }
@@ -118,7 +108,7 @@ impl Job<'_> {
     pub(super) async fn look_up(&mut self, key: String) -> Result<Lookup, Exit> {
         let cache = &self.core.cache;
         if self.envelope.no_cache {
-            return Ok(Lookup::Miss(cache.refresher(key)));
+            return self.until_stopped(cache.refresher(key)).await.map(Lookup::Miss);
         }
         let behind_another = Notify::new();
         let mut lookup = pin!(cache.look_up(key, &behind_another));

@@ -4,7 +4,7 @@ use toolfleet_protocol::{Scope, Timestamp, WaitReason, Waiting};
 
 use super::{
     Verdict,
-    books::Books,
+    copies::Copies,
     round::{LEAD, Queue},
 };
 
@@ -12,11 +12,11 @@ use super::{
 const CROWD: usize = 256;
 
 /// For the waiter at `position` of a queue that the gate at `stopped_at` holds back.
-pub fn wait(books: &Books, queue: &Queue, position: usize, stopped_at: usize) -> Verdict {
+pub fn wait(copies: &Copies, queue: &Queue, position: usize, stopped_at: usize) -> Verdict {
     let (now, accepted_at) = (Timestamp::now(), queue.waiters[position].accepted_at);
     let (mut not_before, mut until) = (now, now);
-    for (known, pace) in queue.gates.iter().filter_map(|gate| Some((books.get(&gate.key)?, gate.rate.as_ref()?))) {
-        let others = known.ledger.line.iter().filter(|(worker, _)| *worker != books.worker()).map(|(_, other)| other);
+    for (known, pace) in queue.gates.iter().filter_map(|gate| Some((copies.get(&gate.key)?, gate.rate.as_ref()?))) {
+        let others = known.ledger.line.iter().filter(|(worker, _)| *worker != copies.worker()).map(|(_, other)| other);
         let older = others.filter(|other| other.tenant == queue.tenant && other.newest <= accepted_at);
         let elsewhere: usize = older.map(|other| other.count).sum();
         until = until.max(known.ledger.earliest(pace, now, position + elsewhere));

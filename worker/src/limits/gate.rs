@@ -5,6 +5,9 @@ use std::{collections::BTreeMap, num::NonZeroU32, ops::Deref, sync::Arc, time::D
 use toolfleet_bus::token;
 use toolfleet_protocol::{Definition, Envelope, Rate, Rule, Scope, SharedBy};
 
+/// Runs that count for no longer than this need not survive a restart of NATS.
+const RESTART_TIME: Duration = Duration::from_secs(1);
+
 /// The rules of one ledger.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Gate {
@@ -12,6 +15,8 @@ pub struct Gate {
     pub per: Scope,
     pub rate: Option<Pace>,
     pub concurrency: Option<NonZeroU32>,
+    /// Whether what a call spends here must be on disk before it starts.
+    pub durable: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -51,14 +56,20 @@ impl Gates {
                         format!("{spender}.{}.{}", call.tenant, token(&[call.user_id.as_deref().unwrap_or_default()]))
                     }
                 };
-                Gate { key: key.into(), per: limit.per, rate: None, concurrency: None }
+                Gate { key: key.into(), per: limit.per, rate: None, concurrency: None, durable: false }
             });
             match &limit.rule {
                 Rule::Concurrency(most) => gate.concurrency = Some(*most),
                 Rule::Rate { windows, burst } => gate.rate = Pace::new(windows, *burst),
             }
+            gate.durable = gate.rate.as_ref().is_some_and(Pace::outlasts_a_restart);
         }
         (!gates.is_empty()).then(|| Self(Arc::new((token(&[&tool.toolkit]), gates.into_values().collect()))))
+    }
+
+    #[cfg(test)]
+    pub fn of(gates: Vec<Gate>) -> Self {
+        Self(Arc::new((String::new(), gates)))
     }
 
     /// The toolkit's name, as a token.
@@ -70,7 +81,7 @@ impl Gates {
     pub fn spacing_only(&self) -> Option<Self> {
         let spacing = |gate: &Gate| {
             let rate = Some(Pace { caps: Vec::new(), ..gate.rate.clone()? });
-            Some(Gate { rate, concurrency: None, ..gate.clone() })
+            Some(Gate { rate, concurrency: None, durable: false, ..gate.clone() })
         };
         Some(Self(Arc::new((self.0.0.clone(), self.iter().filter_map(spacing).collect()))))
             .filter(|gates| !gates.is_empty())
@@ -96,5 +107,14 @@ impl Pace {
         caps.sort_by_key(|window| (window.period, window.count));
         caps.dedup_by_key(|window| window.period);
         (!caps.is_empty()).then(|| Self { even: caps.remove(0), burst, caps })
+    }
+
+    /// How long it takes until a whole burst may start again.
+    pub fn refill_time(&self) -> Duration {
+        self.even.interval().saturating_mul(self.burst.get())
+    }
+
+    fn outlasts_a_restart(&self) -> bool {
+        !self.caps.is_empty() || self.refill_time() > RESTART_TIME
     }
 }

@@ -24,6 +24,8 @@ const REMEMBERED_TENANTS: usize = 256;
 pub struct Ledger {
     /// governor's whole state: the theoretical arrival time, in nanoseconds since the epoch.
     pace: Option<u64>,
+    /// The refill time of the rate that `pace` was counted under, in nanoseconds. A manifest may change the rate.
+    refill: Option<u64>,
     /// For each cap, by its period in milliseconds: when runs leave the window, and how many.
     spent: BTreeMap<u64, BTreeMap<u64, u32>>,
     /// Running calls by worker.
@@ -58,11 +60,17 @@ impl Ledger {
     /// The earliest start for a call with `ahead` others before it.
     pub fn earliest(&self, pace: &Pace, now: Timestamp, ahead: usize) -> Timestamp {
         let interval = |count: usize| pace.even.interval().saturating_mul(count.try_into().unwrap_or(u32::MAX));
-        let even = match govern(self.pace, pace, now) {
+        let even = match govern(self.state_under(pace), pace, now) {
             Ok(_) => now + interval(ahead.saturating_sub(pace.burst.get() as usize - 1)),
             Err(wait) => now + wait + interval(ahead),
         };
         pace.caps.iter().map(|cap| self.room_in(*cap, now, ahead)).fold(even, Timestamp::max)
+    }
+
+    /// Under a changed rate, the time at which the allowance was last empty stays as it is.
+    fn state_under(&self, pace: &Pace) -> Option<u64> {
+        let refill = refill_nanos(pace);
+        self.pace.map(|state| state.saturating_add(refill).saturating_sub(self.refill.unwrap_or(refill)))
     }
 
     fn room_in(&self, cap: Rate, now: Timestamp, ahead: usize) -> Timestamp {
@@ -80,7 +88,8 @@ impl Ledger {
 
     /// Records a run at `start`, which must be no earlier than [`Ledger::earliest`].
     pub fn spend(&mut self, pace: &Pace, start: Timestamp) {
-        self.pace = govern(self.pace, pace, start).unwrap_or(self.pace);
+        let state = self.state_under(pace);
+        (self.pace, self.refill) = (govern(state, pace, start).unwrap_or(state), Some(refill_nanos(pace)));
         self.spent.retain(|_, runs| runs.keys().any(|leaves_at| *leaves_at > start.micros()));
         for cap in &pace.caps {
             let bucket = ((cap.period / BUCKETS).as_micros() as u64).max(1);
@@ -88,6 +97,25 @@ impl Ledger {
             runs.retain(|leaves_at, _| *leaves_at > start.micros());
             *runs.entry((start + cap.period).micros().next_multiple_of(bucket)).or_default() += 1;
         }
+    }
+
+    /// Takes in the runs that another copy of this ledger counts, and tells whether any were missing here.
+    pub fn merge_spending(&mut self, other: &Self, now: Timestamp) -> bool {
+        let empty_at = |ledger: &Self| ledger.pace.map(|state| state.saturating_sub(ledger.refill.unwrap_or(0)));
+        let mut was_behind = empty_at(self) < empty_at(other);
+        if was_behind {
+            (self.pace, self.refill) = (other.pace, other.refill);
+        }
+        for (cap, theirs) in &other.spent {
+            let ours = self.spent.entry(*cap).or_default();
+            ours.retain(|leaves_at, _| *leaves_at > now.micros());
+            for (leaves_at, runs) in theirs.range(now.micros() + 1..) {
+                let known = ours.entry(*leaves_at).or_default();
+                was_behind |= *known < *runs;
+                *known = (*known).max(*runs);
+            }
+        }
+        was_behind
     }
 
     /// How many calls other workers are running.
@@ -164,6 +192,10 @@ impl Ledger {
     }
 }
 
+fn refill_nanos(pace: &Pace) -> u64 {
+    pace.refill_time().as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
 fn key(cap: Rate) -> u64 {
     cap.period.as_millis() as u64
 }
@@ -238,6 +270,17 @@ mod tests {
         }
 
         #[test]
+        fn copies_merge_to_the_newest_in_any_order(order in Just((0..30).collect::<Vec<usize>>()).prop_shuffle()) {
+            let (pace, mut ledger) = (pace(&["7/s", "20/10s"], 2), Ledger::default());
+            let starts = starts(&pace, &[100; 30]);
+            let copies: Vec<_> = starts.iter().map(|start| { ledger.spend(&pace, *start); ledger.clone() }).collect();
+            let (mut merged, now) = (Ledger::default(), starts[29]);
+            order.into_iter().for_each(|index| { merged.merge_spending(&copies[index], now); });
+            prop_assert!(!merged.merge_spending(&ledger, now));
+            prop_assert_eq!(merged, ledger);
+        }
+
+        #[test]
         fn an_estimate_is_never_too_late(burst in 1..6u32, ahead in 0..90usize) {
             let pace = pace(&["7/s", "20/10s"], burst);
             let estimate = Ledger::default().earliest(&pace, Timestamp::from_micros(START), ahead);
@@ -253,6 +296,14 @@ mod tests {
         ledger.spend(&pace(&["50/s"], 1), now + Duration::from_millis(100));
         assert_eq!(ledger.earliest(&capped, later, 0), later);
         assert!(ledger.earliest(&capped, later, 1) >= now + Duration::from_secs(3600));
+    }
+
+    #[test]
+    fn a_changed_rate_counts_from_the_last_run() {
+        let (mut ledger, now) = (Ledger::default(), Timestamp::from_micros(START));
+        ledger.spend(&pace(&["1/h"], 1), now);
+        assert_eq!(ledger.earliest(&pace(&["1/s"], 1), now, 0), now + Duration::from_secs(1));
+        assert_eq!(ledger.earliest(&pace(&["1/2h"], 1), now, 0), now + Duration::from_secs(7200));
     }
 
     #[test]

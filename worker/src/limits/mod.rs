@@ -1,22 +1,35 @@
 //! Limits that hold across the fleet. Each has one ledger in NATS, which workers change by compare-and-set.
 
 mod books;
+mod copies;
 mod forecast;
 mod gate;
 mod ledger;
 mod round;
+mod saved;
 mod scheduler;
+#[cfg(test)]
+mod simulation;
 mod upstream;
+mod upstream_keys;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
-use tokio::{sync::mpsc, task::JoinHandle};
-use toolfleet_bus::{Bus, Store};
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinHandle,
+};
+use toolfleet_bus::Bus;
 use toolfleet_protocol::{Envelope, Timestamp, Waiting};
 
 pub use gate::Gates;
-pub use upstream::{UpstreamKeys, Upstreams};
+pub use upstream::Upstreams;
+pub use upstream_keys::UpstreamKeys;
 
 use self::{
     books::Books,
@@ -33,6 +46,8 @@ const RENEWAL_WAIT: Duration = Duration::from_secs(1);
 /// Hands out permits, through one scheduler for each toolkit that has limits.
 pub struct Limiter {
     bus: Bus,
+    /// Has seen the first connection only, so that a new scheduler learns of a later one.
+    link: watch::Receiver<Option<Instant>>,
     worker: String,
     lease: Duration,
     slots: Arc<Slots>,
@@ -69,7 +84,7 @@ pub struct Permit {
 
 impl Limiter {
     pub fn new(bus: &Bus, worker: &str, lease: Duration, slots: Arc<Slots>) -> Self {
-        Self { bus: bus.clone(), worker: worker.into(), lease, slots, schedulers: Mutex::default() }
+        Self { bus: bus.clone(), link: bus.link(), worker: worker.into(), lease, slots, schedulers: Mutex::default() }
     }
 
     /// The call keeps `slot` only if it may go at once.
@@ -99,9 +114,9 @@ impl Limiter {
         let mut schedulers = self.schedulers.lock();
         let running = schedulers.entry(gates.toolkit().to_owned()).or_insert_with(|| {
             let (inbox, messages) = mpsc::unbounded_channel();
-            let books = Books::new(self.bus.table(Store::Limits, gates.toolkit()), self.worker.clone());
+            let books = Books::new(&self.bus, gates.toolkit(), self.worker.clone());
             let scheduler = Scheduler::new(books, self.lease, self.slots.clone(), inbox.clone());
-            Running { inbox, task: tokio::spawn(scheduler.run(messages, self.bus.link())) }
+            Running { inbox, task: tokio::spawn(scheduler.run(messages, self.link.clone())) }
         });
         let waiter = Waiter { accepted_at: call.accepted_at, seat, told: false, verdicts };
         let _ = running.inbox.send(Message::Request(gates.clone(), call.tenant.clone(), waiter));

@@ -11,7 +11,7 @@ use toolfleet_protocol::{Scope, Tenant, Timestamp};
 
 use super::{
     Verdict,
-    books::{Books, Key},
+    copies::{Copies, Key},
     gate::{Gate, Gates, WriteOrder},
     ledger::{Claimant, Ledger, Rank},
 };
@@ -52,13 +52,17 @@ pub struct Plan {
     pub grants: Vec<Vec<Timestamp>>,
     /// For each queue, the position of the gate that stopped it.
     pub stopped_at: Vec<Option<usize>>,
+    /// The ledgers whose spending must be saved too.
+    pub to_save: HashSet<Key>,
     pub wants_slot: bool,
     pub look_again_at: Option<Timestamp>,
 }
 
 pub struct Round<'a> {
-    books: &'a Books,
+    copies: &'a Copies,
     now: Timestamp,
+    /// Until then, nobody knows how many calls other workers run.
+    settled_at: Timestamp,
     /// Calls that this worker runs, by ledger, those of this round included.
     running: HashMap<Key, u32>,
     /// The ledgers that were looked at, as they should be after this round.
@@ -71,9 +75,9 @@ pub struct Round<'a> {
 }
 
 impl<'a> Round<'a> {
-    pub fn new(books: &'a Books, running: HashMap<Key, u32>) -> Self {
+    pub fn new(copies: &'a Copies, running: HashMap<Key, u32>, now: Timestamp, settling_time: Duration) -> Self {
         let (drafts, claims, turns, plan) = Default::default();
-        Self { books, now: Timestamp::now(), running, drafts, claims, turns, plan }
+        Self { copies, now, settled_at: now + settling_time, running, drafts, claims, turns, plan }
     }
 
     /// Serves the queues by rank until none can move. `slot` tries to find one for a call that has none.
@@ -116,8 +120,8 @@ impl<'a> Round<'a> {
         lease: Duration,
         may_reserve: bool,
     ) -> (Plan, BTreeMap<WriteOrder, Vec<(Key, Ledger)>>) {
-        let (books, empty) = (self.books, Ledger::default());
-        for key in books.entered().chain(self.running.keys()).cloned().collect::<Vec<_>>() {
+        let (copies, empty) = (self.copies, Ledger::default());
+        for key in copies.entered().chain(self.running.keys()).cloned().collect::<Vec<_>>() {
             self.draft(&key);
         }
         let gates: HashMap<_, _> =
@@ -125,11 +129,11 @@ impl<'a> Round<'a> {
         let mut writes = BTreeMap::<_, Vec<_>>::new();
         for (key, mut draft) in self.drafts {
             let gate = gates.get(&key);
-            draft.stand_in_line(books.worker(), self.claims.remove(&key));
+            draft.stand_in_line(copies.worker(), self.claims.remove(&key));
             let (running, most) =
                 (self.running.get(&key).copied().unwrap_or(0), gate.and_then(|gate| gate.concurrency));
-            draft.hold(books.worker(), running, most, may_reserve, self.now, lease);
-            if draft.differs_from(books.get(&key).map_or(&empty, |known| &known.ledger)) {
+            draft.hold(copies.worker(), running, most, may_reserve, self.now, lease);
+            if draft.differs_from(copies.get(&key).map_or(&empty, |known| &known.ledger)) {
                 draft.holders.retain(|_, holding| holding.until > self.now);
                 writes.entry(gate.and_then(|gate| gate.write_order())).or_default().push((key, draft));
             }
@@ -138,7 +142,7 @@ impl<'a> Round<'a> {
     }
 
     fn draft(&mut self, key: &Key) -> &mut Ledger {
-        let as_known = || self.books.get(key).map(|known| known.ledger.clone()).unwrap_or_default();
+        let as_known = || self.copies.get(key).map(|known| known.ledger.clone()).unwrap_or_default();
         self.drafts.entry(key.clone()).or_insert_with(as_known)
     }
 
@@ -162,7 +166,11 @@ impl<'a> Round<'a> {
     }
 
     fn capacity_at(&mut self, gate: &Gate) -> Option<Timestamp> {
-        let (now, worker) = (self.now, self.books.worker());
+        let (now, worker) = (self.now, self.copies.worker());
+        if gate.concurrency.is_some() && now < self.settled_at {
+            self.look_again_by(self.settled_at);
+            return None;
+        }
         let ours = self.running.get(&gate.key).copied().unwrap_or(0);
         let lead = if self.turns.contains(&gate.key) { 2 * LEAD } else { LEAD };
         let ledger = self.draft(&gate.key);
@@ -180,8 +188,8 @@ impl<'a> Round<'a> {
     }
 
     fn have_turn(&mut self, gate: &Gate, tenant: &Tenant, accepted_at: Timestamp) -> bool {
-        let (worker, has_begun) = (self.books.worker(), self.turns.contains(&gate.key));
-        let seen_at = self.books.get(&gate.key).map(|known| known.seen_at).unwrap_or_default();
+        let (worker, has_begun) = (self.copies.worker(), self.turns.contains(&gate.key));
+        let seen_at = self.copies.get(&gate.key).map(|known| known.seen_at).unwrap_or_default();
         let running = self.running.get(&gate.key).copied().unwrap_or(0);
         let ledger = self.draft(&gate.key);
         // A turn goes on past older calls elsewhere, which keeps writes few. At a concurrency limit it ends for another tenant.
@@ -214,6 +222,9 @@ impl<'a> Round<'a> {
             }
             if gate.concurrency.is_some() {
                 *self.running.entry(gate.key.clone()).or_default() += 1;
+            }
+            if gate.durable {
+                self.plan.to_save.insert(gate.key.clone());
             }
             self.turns.insert(gate.key.clone());
         }

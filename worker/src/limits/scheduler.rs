@@ -13,7 +13,8 @@ use toolfleet_protocol::{Tenant, Timestamp};
 
 use super::{
     Permit, Verdict,
-    books::{Books, Key},
+    books::Books,
+    copies::Key,
     gate::Gates,
     round::{Plan, Queue, Round, Seat, Waiter},
 };
@@ -59,7 +60,7 @@ impl Scheduler {
         let mut slot_wait = None;
         while !self.closed {
             slot_wait = slot_wait.or_else(|| Some(Box::pin(slots.take()))).filter(|_| plan.wants_slot);
-            let busy = !self.queues.is_empty() || !self.books.is_empty() || !self.running.is_empty();
+            let busy = !self.queues.is_empty() || !self.books.copies.is_empty() || !self.running.is_empty();
             let upkeep = if self.spare.is_some() { SPARE_TIME } else { UPKEEP };
             let rest = plan.look_again_at.map_or(upkeep, |at| at.remaining().min(upkeep));
             tokio::select! {
@@ -68,8 +69,11 @@ impl Scheduler {
                 Some(slot) = async { Some(slot_wait.as_mut()?.await) } => {
                     (self.spare, slot_wait) = (Some((slot, Instant::now())), None);
                 }
-                Ok(()) = link.changed() => self.books.forget_all(),
+                Ok(()) = link.changed() => link.mark_changed(),
                 () = async { if !rest.is_zero() { tokio::time::sleep(rest).await } }, if busy => {}
+            }
+            if link.has_changed().unwrap_or(false) {
+                self.books.note_outage(link.borrow_and_update().unwrap_or_else(Instant::now));
             }
             while let Some(Some((key, change))) = changes.next().now_or_never() {
                 self.books.note(&key, change);
@@ -110,13 +114,21 @@ impl Scheduler {
 
     async fn round(&mut self) -> Plan {
         self.books.tidy(self.queues.iter().flat_map(|queue| queue.gates.iter()).map(|gate| &gate.key)).await;
+        let gates = self.queues.iter().flat_map(|queue| queue.gates.iter());
+        if !self.books.prepare(gates, self.running.keys()).await {
+            self.spare = None;
+            return Plan { look_again_at: Some(Timestamp::now() + RETRY_PAUSE), ..Plan::default() };
+        }
         let mut spare = self.spare.take();
-        let mut round = Round::new(&self.books, self.running.clone());
+        let mut round =
+            Round::new(&self.books.copies, self.running.clone(), Timestamp::now(), self.books.settling_time());
         round.serve(&mut self.queues, || spare.take().map(|(slot, _)| slot).or_else(|| self.slots.try_take()));
         self.spare = spare.filter(|(_, since)| since.elapsed() < SPARE_TIME && !self.queues.is_empty());
         let (mut plan, writes) = round.finish(&self.queues, self.lease, !self.closed);
 
-        let failed = self.books.write(writes.into_values()).await;
+        let mut failed = self.books.write(writes.into_values()).await;
+        plan.to_save.retain(|key| !failed.contains_key(key));
+        failed.extend(self.books.save(plan.to_save.drain()).await);
         for (index, starts) in plan.grants.iter().enumerate() {
             if self.queues[index].gates.iter().all(|gate| !failed.contains_key(&gate.key)) {
                 self.let_go(index, starts);
@@ -148,7 +160,7 @@ impl Scheduler {
         for position in 0..queue.waiters.len() {
             if !queue.waiters[position].told {
                 let _ = queue.waiters[position].verdicts.send(super::forecast::wait(
-                    &self.books,
+                    &self.books.copies,
                     queue,
                     position,
                     stopped_at,

@@ -1,11 +1,13 @@
 //! Backing off, fleet-wide, from an upstream that says slow down or is down.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
-use toolfleet_bus::{Bus, Mirror, Store, Table, Versioned, token};
-use toolfleet_protocol::{Definition, Envelope, Failure, FailureKind, Timestamp, WaitReason, Waiting};
+use tokio::sync::{Semaphore, SemaphorePermit, watch};
+use toolfleet_bus::{Bus, Error, Mirror, Table, Versioned};
+use toolfleet_protocol::{Failure, FailureKind, PauseCause, Tenant, Timestamp, UpstreamPause, Waiting};
+
+use super::upstream_keys::{EVERYONE, Reach, UpstreamKeys};
 
 /// The pause for a 429 that names none, and the longest that an upstream can ask for.
 const DEFAULT_PAUSE: Duration = Duration::from_secs(1);
@@ -17,185 +19,225 @@ const FIRST_PROBE: Duration = Duration::from_millis(500);
 const LONGEST_PROBE: Duration = Duration::from_secs(5);
 /// How long an upstream stays marked as down when no call probes it.
 const DOWN_FOR: Duration = Duration::from_secs(60);
+/// Callers choose the origins in arguments, so a tenant with this many pauses gets no more that name some.
+const MOST_PAUSES: usize = 1000;
+const MOST_STREAKS: usize = 10_000;
+/// How many calls wait in a worker for long pauses that spare other calls of their tool and tenant.
+const MOST_WAITING: usize = 512;
+/// A waiting call counts once more for each so many bytes of its arguments.
+const BYTES_PER_PLACE: usize = 8 * 1024;
 
 /// Only troubled upstreams have a row, so calls to healthy ones cost no request.
-#[derive(Serialize, Deserialize)]
-struct Trouble {
-    until: Timestamp,
-    /// Set while the upstream is down: then one call goes at `until`, and the rest wait this much longer.
-    probe_every: Option<Duration>,
-}
-
 pub struct Upstreams {
-    table: Table<Trouble>,
-    troubles: Mirror<Trouble>,
-    failures_in_a_row: Mutex<HashMap<String, u32>>,
+    table: Table<UpstreamPause>,
+    pauses: Mirror<UpstreamPause>,
+    streaks: Mutex<BTreeMap<String, Streak>>,
     /// Spares NATS a race among this worker's own calls for each probe.
     probing: tokio::sync::Mutex<()>,
+    room_to_wait: Semaphore,
 }
 
-pub struct UpstreamKeys {
-    /// The upstream as one credential sees it.
-    quota: String,
-    /// Whether it can be reached at all, and whether it fails one tenant's calls, which may be that tenant's doing.
-    health: [String; 2],
-}
-
-impl UpstreamKeys {
-    /// `connection` is the id of the one that the call uses. Without one, the credential is the toolkit's own.
-    pub fn new(tool: &Definition, call: &Envelope, connection: Option<&str>) -> Self {
-        let upstream = tool.upstream.as_deref().unwrap_or(&tool.slug);
-        let service = token(&[&tool.toolkit, upstream]);
-        let health = [format!("=.{service}"), format!("{}.{service}", call.tenant)];
-        let quota = match connection {
-            Some(id) => format!("{}.{}", call.tenant, token(&[upstream, id])),
-            None => format!("=.{service}.quota"),
-        };
-        Self { quota, health }
-    }
+/// Failures in a row at this worker.
+#[derive(Default)]
+struct Streak {
+    failures: u32,
+    last_tenant: Option<Tenant>,
 }
 
 impl Upstreams {
     pub async fn new(bus: &Bus) -> Self {
-        let table = bus.table(Store::Presence, "upstreams");
-        let troubles = table.clone().mirror();
-        troubles.loaded().await;
-        Self { table, troubles, failures_in_a_row: Mutex::default(), probing: Default::default() }
+        let table = bus.upstream_pauses();
+        let pauses = table.clone().mirror();
+        pauses.loaded().await;
+        let (streaks, probing) = Default::default();
+        Self { table, pauses, streaks, probing, room_to_wait: Semaphore::new(MOST_WAITING) }
     }
 
-    pub fn all_well(&self) -> bool {
-        self.troubles.rows().is_empty()
+    /// A quick check that nothing holds any call of this tenant back.
+    pub fn all_well_for(&self, tenant: &Tenant) -> bool {
+        !concerns(&self.pauses.rows(), tenant)
+    }
+
+    /// Whether an attempt that went well could end a pause or a streak of failures.
+    pub fn awaits_success_of(&self, tenant: &Tenant) -> bool {
+        !self.all_well_for(tenant) || concerns(&self.streaks.lock(), tenant)
     }
 
     pub fn is_paused(&self, keys: &UpstreamKeys) -> bool {
-        self.paused_until(keys).is_some()
+        self.longest_pause(keys).is_some()
     }
 
-    fn paused_until(&self, keys: &UpstreamKeys) -> Option<Timestamp> {
-        self.troubles.get(&keys.quota).map(|trouble| trouble.until).filter(|until| *until > Timestamp::now())
+    fn longest_pause(&self, keys: &UpstreamKeys) -> Option<Waiting> {
+        if self.all_well_for(keys.tenant()) {
+            return None;
+        }
+        let pauses = keys.asked().into_iter().filter_map(|key| self.pauses.get(&key));
+        pauses.filter(|pause| pause.is_in_force()).max_by_key(|pause| pause.until).map(|pause| pause.waiting())
+    }
+
+    /// Takes in a pause that was lifted a moment ago.
+    pub async fn catch_up(&self) {
+        let _ = self.pauses.refresh().await;
+    }
+
+    /// Leave for one more call to wait in this worker.
+    pub fn room_to_wait(&self, argument_bytes: usize) -> Option<SemaphorePermit<'_>> {
+        self.room_to_wait.try_acquire_many(u32::try_from(1 + argument_bytes / BYTES_PER_PLACE).ok()?).ok()
     }
 
     /// Gives `None` if a call may go, as the probe of an upstream that is down perhaps, and else why it must wait.
-    pub async fn clearance(&self, keys: &UpstreamKeys) -> Option<Waiting> {
-        let wait = |message: &str, until| Waiting {
-            reason: WaitReason::Upstream,
-            message: message.into(),
-            until: Some(until),
-        };
-        if let Some(until) = self.paused_until(keys) {
-            return Some(wait("the upstream asked for a pause", until));
+    pub async fn clearance(&self, keys: &UpstreamKeys<'_>) -> Option<Waiting> {
+        if self.all_well_for(keys.tenant()) {
+            return None;
         }
-        for key in &keys.health {
-            if let Some(until) = self.down_until(key).await {
-                return Some(wait("the upstream is down, and is being probed", until));
+        if let Some(waiting) = self.longest_pause(keys) {
+            return Some(waiting);
+        }
+        // The narrow one first, or a call that it holds back would waste the probe of all.
+        for key in keys.down().iter().rev() {
+            if let Some(waiting) = self.wait_for_probe(key).await {
+                return Some(waiting);
             }
         }
         None
     }
 
-    async fn down_until(&self, key: &str) -> Option<Timestamp> {
-        self.troubles.get(key)?;
+    async fn wait_for_probe(&self, key: &str) -> Option<Waiting> {
+        self.pauses.get(key)?;
         let _alone = self.probing.lock().await;
-        if self.troubles.get(key)?.until <= Timestamp::now() && self.take_probe(key).await {
+        if self.pauses.get(key)?.until <= Timestamp::now() && self.take_probe(key).await {
             return None;
         }
-        Some(self.troubles.get(key)?.until.max(Timestamp::now() + FIRST_PROBE / 10))
+        let pause = self.pauses.get(key)?;
+        Some(Waiting { until: Some(pause.until.max(Timestamp::now() + FIRST_PROBE / 10)), ..pause.waiting() })
     }
 
     async fn take_probe(&self, key: &str) -> bool {
         let taken = match self.table.get(key).await {
-            Ok(Versioned { revision, row: Some(Trouble { until, probe_every: Some(every) }) }) => {
-                let next = Trouble { until: Timestamp::now() + every, probe_every: Some(LONGEST_PROBE.min(2 * every)) };
-                until <= Timestamp::now() && self.table.swap(key, revision, Some(&next), Some(DOWN_FOR)).await.is_ok()
+            Ok(Versioned { revision, row: Some(down) }) => {
+                let is_due = down.until <= Timestamp::now();
+                let until = Timestamp::now() + LONGEST_PROBE.min(down.since.elapsed() + FIRST_PROBE);
+                let next = UpstreamPause { until, ..down };
+                is_due && self.table.swap(key, revision, Some(&next), Some(DOWN_FOR)).await.is_ok()
             }
             // The mark has timed out, which the mirror only learns from a deletion.
             Ok(Versioned { revision, .. }) => self.table.swap(key, revision, None, None).await.is_ok(),
             Err(_) => false,
         };
-        let _ = self.troubles.refresh().await;
+        self.catch_up().await;
         taken
     }
 
-    pub async fn change_before(&self, until: Timestamp) {
-        let _ = tokio::time::timeout(until.remaining(), self.troubles.watch().changed()).await;
+    /// Wakes whenever any pause changes.
+    pub fn changes(&self) -> watch::Receiver<impl Send + Sync + use<>> {
+        self.pauses.watch()
     }
 
     /// Resolves when the upstream asks for a pause, or is newly found to be down.
-    pub async fn pause_begins(&self, keys: &UpstreamKeys) {
-        let is_down = || keys.health.iter().any(|key| self.troubles.get(key).is_some());
-        let (mut troubles, was_down) = (self.troubles.watch(), is_down());
+    pub async fn pause_begins(&self, keys: &UpstreamKeys<'_>) {
+        let is_down =
+            || !self.all_well_for(keys.tenant()) && keys.down().iter().any(|key| self.pauses.get(key).is_some());
+        let (mut pauses, was_down) = (self.pauses.watch(), is_down());
         while !self.is_paused(keys) && (was_down || !is_down()) {
-            let _ = troubles.changed().await;
+            let _ = pauses.changed().await;
         }
     }
 
-    /// Learns from how an attempt went.
-    pub async fn report(
-        &self,
-        tool: &Definition,
-        call: &Envelope,
-        connection: Option<&str>,
-        failure: Option<&Failure>,
-        asked_pause: Option<Duration>,
-    ) {
-        if failure.is_none() && asked_pause.is_none() && self.all_well() && self.failures_in_a_row.lock().is_empty() {
-            return;
+    /// Resolves if the call is paused now, and an operator ends that early.
+    pub async fn pause_is_lifted(&self, keys: &UpstreamKeys<'_>) {
+        let mut pauses = self.pauses.watch();
+        while let Some(until) = self.longest_pause(keys).and_then(|waiting| waiting.until) {
+            let _ = pauses.changed().await;
+            if !self.is_paused(keys) && until > Timestamp::now() {
+                return;
+            }
         }
-        Box::pin(self.record(tool, UpstreamKeys::new(tool, call, connection), failure, asked_pause)).await;
+        std::future::pending().await
     }
 
-    async fn record(
-        &self,
-        tool: &Definition,
-        keys: UpstreamKeys,
-        failure: Option<&Failure>,
-        asked_pause: Option<Duration>,
-    ) {
+    /// Learns from how an attempt went. `asked_pause` is what the tool heard from its own upstream.
+    pub async fn report(&self, keys: &UpstreamKeys<'_>, failure: Option<&Failure>, asked_pause: Option<Duration>) {
         let kind = failure.map(|failure| failure.kind);
         let throttled = (kind == Some(FailureKind::Throttled)).then_some(DEFAULT_PAUSE);
         if let Some(pause) = failure.and_then(|failure| failure.retry_after).max(asked_pause).or(throttled) {
-            self.pause(&keys.quota, pause.min(LONGEST_PAUSE)).await;
+            // A 503 says nothing of the credential's quota, and may be about one caller's request.
+            let is_fault = matches!(kind, Some(FailureKind::Transient | FailureKind::Unreachable | FailureKind::Lost));
+            self.pause(keys, if is_fault { Reach::Origins } else { keys.quota() }, pause.min(LONGEST_PAUSE)).await;
         }
-        let [reachable, answering] = &keys.health;
-        match kind.filter(|_| tool.upstream.is_some()) {
+        if !keys.has_fixed_origin() {
+            return;
+        }
+        let [shared, own] = keys.down();
+        match kind {
             Some(FailureKind::TimedOut) => {}
-            Some(FailureKind::Unreachable) => self.count_failure(reachable).await,
+            Some(FailureKind::Unreachable) => {
+                self.count_failure(keys, Reach::Fleet).await;
+                self.count_failure(keys, Reach::Origins).await;
+            }
             Some(FailureKind::Transient | FailureKind::Lost) => {
-                self.recover(reachable).await;
-                self.count_failure(answering).await;
+                self.recover(&shared).await;
+                self.count_failure(keys, Reach::Origins).await;
             }
             _ => {
-                self.recover(reachable).await;
-                self.recover(answering).await;
+                self.recover(&shared).await;
+                self.recover(&own).await;
             }
         }
     }
 
-    async fn count_failure(&self, key: &str) {
-        let failures = *self.failures_in_a_row.lock().entry(key.into()).and_modify(|count| *count += 1).or_insert(1);
-        if failures >= FAILURES_TO_TRIP && self.troubles.get(key).is_none() {
-            let down = Trouble { until: Timestamp::now() + FIRST_PROBE, probe_every: Some(2 * FIRST_PROBE) };
-            let _ = self.table.put(key, &down, Some(DOWN_FOR)).await;
-            let _ = self.troubles.refresh().await;
+    async fn count_failure(&self, keys: &UpstreamKeys<'_>, reach: Reach) {
+        let key = keys.key(PauseCause::Down, reach);
+        let down = keys.pause(PauseCause::Down, reach, Timestamp::now() + FIRST_PROBE);
+        if self.pauses.get(&key).is_none() && self.trips(&key, keys.tenant(), reach) && self.has_room_for(&down) {
+            let _ = self.table.put(&key, &down, Some(DOWN_FOR)).await;
+            self.catch_up().await;
         }
+    }
+
+    fn trips(&self, key: &str, tenant: &Tenant, reach: Reach) -> bool {
+        let mut streaks = self.streaks.lock();
+        if streaks.len() >= MOST_STREAKS {
+            streaks.clear();
+        }
+        let streak = streaks.entry(key.into()).or_default();
+        // One tenant alone must not be able to hold back all.
+        let is_same_tenant = streak.last_tenant.replace(tenant.clone()).as_ref() == Some(tenant);
+        streak.failures += u32::from(reach != Reach::Fleet || !is_same_tenant);
+        streak.failures >= FAILURES_TO_TRIP && streaks.remove(key).is_some()
     }
 
     async fn recover(&self, key: &str) {
-        self.failures_in_a_row.lock().remove(key);
-        if self.troubles.get(key).is_some() {
+        self.streaks.lock().remove(key);
+        if self.pauses.get(key).is_some() {
             let _ = self.table.delete(key).await;
-            let _ = self.troubles.refresh().await;
+            self.catch_up().await;
         }
     }
 
     /// Never shortens a pause that is under way.
-    async fn pause(&self, key: &str, pause: Duration) {
-        let trouble = Trouble { until: Timestamp::now() + pause, probe_every: None };
-        while let Ok(Versioned { revision, row }) = self.table.get(key).await
-            && row.is_none_or(|row| row.until < trouble.until)
-            && self.table.swap(key, revision, Some(&trouble), Some(pause)).await == Err(toolfleet_bus::Error::Conflict)
-        {
-        }
-        let _ = self.troubles.refresh().await;
+    async fn pause(&self, keys: &UpstreamKeys<'_>, reach: Reach, length: Duration) {
+        let key = keys.key(PauseCause::Asked, reach);
+        let pause = keys.pause(PauseCause::Asked, reach, Timestamp::now() + length);
+        while self.has_room_for(&pause)
+            && let Ok(Versioned { revision, row }) = self.table.get(&key).await
+            && row.is_none_or(|row| row.until < pause.until)
+            && self.table.swap(&key, revision, Some(&pause), Some(length)).await == Err(Error::Conflict)
+        {}
+        self.catch_up().await;
     }
+
+    fn has_room_for(&self, pause: &UpstreamPause) -> bool {
+        let tenant = pause.tenant.as_ref().filter(|_| !pause.argument_origins.is_empty());
+        tenant.is_none_or(|tenant| keys_of(&self.pauses.rows(), tenant).nth(MOST_PAUSES).is_none())
+    }
+}
+
+/// Whether any row is this tenant's, or everyone's.
+fn concerns<T>(rows: &BTreeMap<String, T>, tenant: &Tenant) -> bool {
+    !rows.is_empty() && keys_of(rows, EVERYONE).chain(keys_of(rows, tenant)).next().is_some()
+}
+
+fn keys_of<'a, T>(rows: &'a BTreeMap<String, T>, owner: &str) -> impl Iterator<Item = &'a String> + use<'a, T> {
+    // `/` follows `.` in ASCII.
+    rows.range(format!("{owner}.")..format!("{owner}/")).map(|(key, _)| key)
 }

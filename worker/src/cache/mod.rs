@@ -1,15 +1,19 @@
 //! The result cache: moka in front of the fleet's shared layer. Identical calls in flight share one run.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+mod nearby;
+
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::StreamExt;
-use tokio::sync::{Mutex, Notify, OwnedMutexGuard, oneshot};
-use toolfleet_bus::{Bus, CacheSlot, Error, token};
+use tokio::{
+    sync::{Mutex, Notify, OwnedMutexGuard, oneshot},
+    task::JoinHandle,
+};
+use toolfleet_bus::{Bus, CacheSlot, Error, Invalidation, token};
 use toolfleet_protocol::{CachePolicy, Envelope, Events, Json, Timestamp, Version};
+
+use self::nearby::Nearby;
 
 /// Larger results would push everything else out.
 const LARGEST_VALUE: usize = 16 << 20;
@@ -22,7 +26,7 @@ type Flights = parking_lot::Mutex<std::collections::HashMap<String, Arc<Mutex<()
 pub struct ResultCache {
     bus: Bus,
     lease: Duration,
-    nearby: moka::sync::Cache<String, Hit>,
+    nearby: Arc<Nearby>,
     /// One call per key goes to the shared layer; the others of this worker wait here.
     flights: Arc<Flights>,
 }
@@ -40,10 +44,9 @@ pub struct Hit {
 }
 
 /// The duty to run a call that others may be waiting for. Dropping it passes the duty on.
-pub struct Filler {
-    result: oneshot::Sender<Hit>,
-    done: tokio::task::JoinHandle<()>,
-}
+///
+/// It is empty if the shared layer gave no lease: then the result is not cached.
+pub struct Filler(Option<(oneshot::Sender<Hit>, JoinHandle<()>)>);
 
 /// A call's place in the line for one key.
 struct Flight {
@@ -54,9 +57,7 @@ struct Flight {
 
 impl ResultCache {
     pub fn new(bus: Bus, bytes: u64, lease: Duration) -> Self {
-        let size = |key: &String, hit: &Hit| (key.len() + hit.value.len() + 128) as u32;
-        let nearby = moka::sync::Cache::builder().max_capacity(bytes).weigher(size).expire_after(WhenStale).build();
-        Self { bus, lease: lease.min(LONGEST_LEASE), nearby, flights: Arc::default() }
+        Self { bus, lease: lease.min(LONGEST_LEASE), nearby: Arc::new(Nearby::new(bytes)), flights: Arc::default() }
     }
 
     pub fn key(
@@ -83,8 +84,10 @@ impl ResultCache {
         self.nearby.get(key)
     }
 
-    pub fn forget_all(&self) {
-        self.nearby.invalidate_all();
+    /// Gives the task that drops results from memory when they are replaced or purged anywhere in the fleet.
+    pub async fn follow_invalidations(&self) -> Result<impl Future<Output = ()> + use<>, Error> {
+        let announced = self.bus.cache_invalidations().changes(">").await?;
+        Ok(self.nearby.clone().follow(self.bus.clone(), announced))
     }
 
     /// Finds the result, or the duty to make it. Tells `behind_another` if it has to wait for an identical call.
@@ -100,18 +103,19 @@ impl ResultCache {
         }
         let mut changes = None;
         loop {
+            let epoch = self.nearby.epoch();
             let pause = match self.bus.cache_slot(&key).await {
                 Ok(CacheSlot::Filled { value, until }) => {
                     let hit = Hit { value, until };
-                    self.nearby.insert(key, hit.clone());
+                    self.nearby.keep(key, hit.clone(), epoch);
                     return Lookup::Hit(hit);
                 }
                 Ok(CacheSlot::Empty { revision }) => {
                     match self.bus.lease_cache_slot(&key, revision, self.lease).await {
-                        Ok(revision) => return Lookup::Miss(self.filler(key, Some((flight, revision)))),
+                        Ok(revision) => return Lookup::Miss(self.filler(key, revision, Some(flight))),
                         Err(Error::Conflict) => continue,
                         // A cache without room must not stop calls.
-                        Err(Error::Full(_)) => return Lookup::Miss(self.filler(key, None)),
+                        Err(Error::Full(_)) => return Lookup::Miss(Filler(None)),
                         Err(_) => RETRY_PAUSE,
                     }
                 }
@@ -123,7 +127,7 @@ impl ResultCache {
                 }
                 Ok(CacheSlot::BeingFilled { until }) => until.remaining().min(self.lease),
                 Err(error) if error.may_pass() => RETRY_PAUSE,
-                Err(_) => return Lookup::Miss(self.filler(key, None)),
+                Err(_) => return Lookup::Miss(Filler(None)),
             };
             match &mut changes {
                 Some(changes) => drop(tokio::time::timeout(pause, changes.next()).await),
@@ -132,43 +136,55 @@ impl ResultCache {
         }
     }
 
-    /// For a call that bypasses the cache: it waits for nobody, and replaces what is there.
-    pub fn refresher(&self, key: String) -> Filler {
-        self.filler(key, None)
+    /// For a call that bypasses the cache. It waits for nobody, and from now on nobody gets an older result.
+    pub async fn refresher(&self, key: String) -> Filler {
+        loop {
+            match self.bus.take_over_cache_slot(&key, self.lease).await {
+                Err(Error::Unavailable(_) | Error::Unconfirmed) => tokio::time::sleep(RETRY_PAUSE).await,
+                taken => {
+                    self.nearby.forget(Invalidation::Key(key.clone()));
+                    return taken.ok().flatten().map_or(Filler(None), |revision| self.filler(key, revision, None));
+                }
+            }
+        }
     }
 
-    fn filler(&self, key: String, lead: Option<(Flight, u64)>) -> Filler {
+    /// Renews the lease at `revision` until the result comes, and stores that only if the lease is still ours.
+    fn filler(&self, key: String, mut revision: u64, flight: Option<Flight>) -> Filler {
         let (bus, lease, nearby) = (self.bus.clone(), self.lease, self.nearby.clone());
         let (result, mut awaited) = oneshot::channel::<Hit>();
         let done = tokio::spawn(async move {
-            let (_flight, mut revision) = lead.unzip();
+            let _flight = flight;
             let result = loop {
-                match (tokio::time::timeout(lease / 3, &mut awaited).await, revision) {
-                    (Ok(result), _) => break result,
-                    (Err(_), Some(held)) => {
-                        revision = Some(bus.lease_cache_slot(&key, held, lease).await.unwrap_or(held))
-                    }
-                    (Err(_), None) => {}
+                if let Ok(result) = tokio::time::timeout(lease / 3, &mut awaited).await {
+                    break result;
+                }
+                match bus.lease_cache_slot(&key, revision, lease).await {
+                    Err(Error::Conflict) => return,
+                    renewed => revision = renewed.unwrap_or(revision),
                 }
             };
+            let epoch = nearby.epoch();
             if let Ok(hit) = result
                 && bus.fill_cache_slot(&key, revision, hit.value.clone(), hit.until).await.is_ok()
             {
-                nearby.insert(key, hit);
-            } else if let Some(held) = revision {
-                let _ = bus.lease_cache_slot(&key, held, Duration::ZERO).await;
+                nearby.keep(key, hit, epoch);
+            } else {
+                let _ = bus.lease_cache_slot(&key, revision, Duration::ZERO).await;
             }
         });
-        Filler { result, done }
+        Filler(Some((result, done)))
     }
 }
 
 impl Filler {
     pub async fn fill(self, data: &Json, output: &Events, ttl: Duration) {
-        if data.as_str().len() + output.as_bytes().len() <= LARGEST_VALUE {
+        if let Some((result, done)) = self.0
+            && data.as_str().len() + output.as_bytes().len() <= LARGEST_VALUE
+        {
             let value = [data.as_str().as_bytes(), b"\n", output.as_bytes()].concat().into();
-            let _ = self.result.send(Hit { value, until: Timestamp::now() + ttl });
-            let _ = self.done.await;
+            let _ = result.send(Hit { value, until: Timestamp::now() + ttl });
+            let _ = done.await;
         }
     }
 }
@@ -194,17 +210,5 @@ impl Drop for Flight {
         if flights.get(&self.key).is_some_and(|line| Arc::strong_count(line) == 1) {
             flights.remove(&self.key);
         }
-    }
-}
-
-struct WhenStale;
-
-impl moka::Expiry<String, Hit> for WhenStale {
-    fn expire_after_create(&self, _: &String, hit: &Hit, _: Instant) -> Option<Duration> {
-        Some(hit.until.remaining())
-    }
-
-    fn expire_after_update(&self, _: &String, hit: &Hit, _: Instant, _: Option<Duration>) -> Option<Duration> {
-        Some(hit.until.remaining())
     }
 }

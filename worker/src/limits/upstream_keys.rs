@@ -1,0 +1,155 @@
+//! Which calls share a pause or a breaker: those with the same origin and credential, or else the same tenant.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+use toolfleet_bus::{StoredConnection, token};
+use toolfleet_protocol::{Definition, Envelope, Json, PauseCause, Tenant, Timestamp, UpstreamPause};
+use url::Url;
+
+/// Stands for all tenants in a key. It is in no name.
+pub const EVERYONE: &str = "=";
+const MOST_ORIGINS: usize = 8;
+const LONGEST_ORIGIN: usize = 300;
+
+/// Whose calls a pause holds back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Fleet,
+    /// One tenant's calls with one credential.
+    Credential,
+    /// Of those, the calls whose arguments name the same origins.
+    Origins,
+}
+
+/// The rows that can hold one call back.
+pub struct UpstreamKeys<'a> {
+    tool: &'a Definition,
+    tenant: &'a Tenant,
+    /// The id of the connection, and its user.
+    connection: Option<(String, Option<String>)>,
+    /// A digest of the agent's options, any of which may be a key.
+    options: String,
+    origins: Vec<String>,
+}
+
+impl<'a> UpstreamKeys<'a> {
+    pub fn new(
+        tool: &'a Definition,
+        call: &'a Envelope,
+        connection: Option<&StoredConnection>,
+        arguments: Option<&Json>,
+    ) -> Self {
+        let options = call.options.as_ref().filter(|options| options.as_str() != "{}");
+        let options = options.map(Json::fingerprint).unwrap_or_default();
+        let connection = connection.map(|connection| (connection.id.clone(), connection.holder.user_id.clone()));
+        Self { tool, tenant: &call.tenant, connection, options, origins: arguments.map(origins_in).unwrap_or_default() }
+    }
+
+    pub fn tenant(&self) -> &Tenant {
+        self.tenant
+    }
+
+    /// Code can call anything with any credential, so only a tool with a fixed origin says whose quota it spends.
+    pub fn has_fixed_origin(&self) -> bool {
+        self.tool.upstream.is_some()
+    }
+
+    /// Who shares the quota that this call spends.
+    pub fn quota(&self) -> Reach {
+        match self.has_fixed_origin() {
+            false => Reach::Origins,
+            true if self.tool.credential_varies || self.has_own_credential() => Reach::Credential,
+            true => Reach::Fleet,
+        }
+    }
+
+    /// Whether other calls of the same tool and tenant may go while this one is held back.
+    pub fn is_narrow(&self) -> bool {
+        self.has_own_credential() || !self.origins.is_empty()
+    }
+
+    fn has_own_credential(&self) -> bool {
+        self.connection.is_some() || !self.options.is_empty()
+    }
+
+    /// The keys of the pauses that an upstream may have asked for.
+    pub fn asked(&self) -> Vec<String> {
+        let shared = (self.quota() == Reach::Fleet).then_some(Reach::Fleet);
+        let reaches = shared.into_iter().chain([Reach::Credential, Reach::Origins]);
+        reaches.map(|reach| self.key(PauseCause::Asked, reach)).collect()
+    }
+
+    /// The keys of the breakers: for failures to connect, and for any failure, which may be the caller's doing.
+    pub fn down(&self) -> [String; 2] {
+        [Reach::Fleet, Reach::Origins].map(|reach| self.key(PauseCause::Down, reach))
+    }
+
+    pub fn key(&self, cause: PauseCause, reach: Reach) -> String {
+        format!("{}.{}", if reach == Reach::Fleet { EVERYONE } else { self.tenant }, self.id(cause, reach))
+    }
+
+    fn id(&self, cause: PauseCause, reach: Reach) -> String {
+        let cause = if cause == PauseCause::Down { "down" } else { "asked" };
+        let mut parts = vec![cause, &self.tool.toolkit, self.tool.upstream.as_deref().unwrap_or(&self.tool.slug)];
+        if reach != Reach::Fleet {
+            parts.extend([&**self.tenant, self.connection.as_ref().map_or("", |(id, _)| id), &self.options]);
+        }
+        if reach == Reach::Origins {
+            parts.extend(self.origins.iter().map(String::as_str));
+        }
+        token(&parts)[..20].to_owned()
+    }
+
+    pub fn pause(&self, cause: PauseCause, reach: Reach, until: Timestamp) -> UpstreamPause {
+        let is_own = reach != Reach::Fleet;
+        UpstreamPause {
+            id: self.id(cause, reach),
+            cause,
+            toolkit: self.tool.toolkit.clone(),
+            tool: self.tool.slug.clone(),
+            origin: self.tool.upstream.clone(),
+            argument_origins: if reach == Reach::Origins { self.origins.clone() } else { Vec::new() },
+            tenant: is_own.then(|| self.tenant.clone()),
+            user_id: self.connection.clone().filter(|_| is_own).and_then(|(_, user_id)| user_id),
+            since: Timestamp::now(),
+            until,
+        }
+    }
+}
+
+/// The origins of the values that are URLs. One in the middle of a text is not taken for a place that the tool visits.
+fn origins_in(arguments: &Json) -> Vec<String> {
+    let may_have_some = [":/", r":\/"].iter().any(|sign| arguments.as_str().contains(sign));
+    let parsed = may_have_some.then(|| arguments.parse_as::<Value>().ok()).flatten();
+    let (mut values, mut origins) = (Vec::from_iter(&parsed), BTreeSet::new());
+    while let Some(value) = values.pop() {
+        match value {
+            Value::Array(items) => values.extend(items),
+            Value::Object(fields) => values.extend(fields.values()),
+            Value::String(text) if !text.trim().contains('\n') => {
+                let url = Url::parse(text).ok().filter(|url| url.origin().is_tuple());
+                origins.extend(url.map(|url| url.origin().ascii_serialization()));
+            }
+            _ => {}
+        }
+    }
+    origins.into_iter().filter(|origin| origin.len() <= LONGEST_ORIGIN).take(MOST_ORIGINS).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn origins_are_found_in_whole_values_at_any_depth() {
+        let found = |arguments: &str| origins_in(&arguments.parse().unwrap());
+        assert_eq!(
+            found(r#"{"url": "HTTPS://u:p@B.example:443/x?key=1", "more": [{"u": "http:\/\/a.example:81/a b"}]}"#),
+            ["http://a.example:81", "https://b.example"]
+        );
+        assert!(
+            found(r#"{"text": "see https://a.example", "file": "file:///tmp/a", "q": "site:a.example"}"#).is_empty()
+        );
+    }
+}

@@ -206,3 +206,23 @@ async fn browse(fleet: &Fleet, script: &str, arguments: &[&str]) {
     }
     assert!(browser.exited().await.success());
 }
+
+#[tokio::test]
+async fn an_upstreams_pause_is_shown_and_can_be_lifted() {
+    let fleet = Fleet::new();
+    let upstream =
+        Upstream::start(async |_| (axum::http::StatusCode::TOO_MANY_REQUESTS, [("Retry-After", "3600")])).await;
+    fleet.tool("search", &format!("http.url = '{}'", upstream.url));
+    let up = fleet.up().await;
+    let admin = Session::with_key(&up, ADMIN_KEY).await;
+    for (page, form) in [("", "tool="), ("/tools/search", "tool=search")] {
+        up.call("search", json!({})).await.error(200, "tool_failed");
+        let id = up.get("/v1/status").await["upstream_pauses"][0]["id"].as_str().unwrap().to_owned();
+        let shown = admin.get(page).await.text;
+        ["Paused upstreams", "All tenants", &id].iter().for_each(|part| assert_contains(&shown, part));
+        assert!(!admin.get("/tools/add_two_numbers").await.text.contains(&id));
+        let lifted = admin.post(&format!("/upstream-pauses/{id}/lift"), form).await;
+        assert_eq!(lifted.header("Location"), format!("/console{page}?done=lifted"));
+        assert!(!admin.get(page).await.text.contains("Paused upstreams"));
+    }
+}

@@ -30,6 +30,7 @@ pub async fn overview(visit: Visit) -> Result {
         workers => Serde(&status.workers[..status.workers.len().min(WORKERS_SHOWN)]),
         worker_count => status.workers.len(),
         problems => problems(&status),
+        pauses => Serde(&status.upstream_pauses),
         storage => Serde(&status.storage),
         version => status.version,
     };

@@ -29,6 +29,7 @@ pub fn routes() -> Router<Console> {
         .route("/console/tools/{slug}/pause", post(tools::pause))
         .route("/console/tools/{slug}/resume", post(tools::resume))
         .route("/console/tools/{slug}/run", post(playground::run).layer(DefaultBodyLimit::max(PLAYGROUND_BYTES)))
+        .route("/console/upstream-pauses/{id}/lift", post(tools::lift))
         .route("/console/calls", get(calls::list))
         .route("/console/calls/{id}", get(calls::show))
         .route("/console/calls/{id}/download/{part}", get(calls::download))

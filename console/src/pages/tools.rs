@@ -2,7 +2,10 @@
 
 use std::collections::HashMap;
 
-use axum::extract::Path;
+use axum::{
+    extract::Path,
+    response::{IntoResponse, Redirect},
+};
 use minijinja::{context, value::Serde};
 use toolfleet_protocol::{Definition, Json, Slug};
 
@@ -33,6 +36,7 @@ pub async fn show(visit: Visit, Path(slug): Path<String>) -> Result {
     let Visit { service, caller, .. } = &visit;
     let listed = service.tool(caller, &slug).await?;
     let (tool, demand) = (&listed.definition, service.demand(caller, &[&slug]).await?);
+    let pauses = service.upstream_pauses(caller, Some(tool)).await?;
     let earlier = match visit.query.get("like") {
         Some(id) => Some(service.details(caller, id).await?),
         None => None,
@@ -45,6 +49,7 @@ pub async fn show(visit: Visit, Path(slug): Path<String>) -> Result {
         tool => Serde(tool),
         version => Serde(&listed.version),
         load => demand.tools.first().map(fleet::load),
+        pauses => Serde(pauses),
         charts => charts::of(&service.history(caller)?, Some(&slug)),
         form => Serde(SchemaForm::new(&tool.input_schema, arguments)),
         earlier => earlier.as_ref().map(|call| {
@@ -68,6 +73,12 @@ pub async fn resume(visit: Visit, Path(slug): Path<Slug>, fields: Fields) -> Res
     }
     visit.service.resume(&visit.caller, &slug).await?;
     done(format!("tools/{slug}"), "resumed")
+}
+
+pub async fn lift(visit: Visit, Path(id): Path<String>, fields: Fields) -> Result {
+    let back_to = fields.parse::<Slug>("tool")?.map(|slug| format!("tools/{slug}"));
+    visit.service.lift_upstream_pause(&visit.caller, &id).await?;
+    back_to.map_or_else(|| Ok(Redirect::to("/console?done=lifted").into_response()), |page| done(page, "lifted"))
 }
 
 /// The tools that the visit searches for.

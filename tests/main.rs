@@ -40,5 +40,6 @@ mod tenants;
 mod toolkits;
 mod tools;
 mod turns;
+mod unicode;
 mod up;
 mod workers;

@@ -25,7 +25,7 @@ use tokio::{
     net::unix::pipe,
 };
 use tokio_util::io::StreamReader;
-use toolfleet_protocol::Call;
+use toolfleet_protocol::{Call, well_formed};
 
 use crate::client::{Client, ClientFlags, outcome_unknown};
 
@@ -71,7 +71,7 @@ impl Command {
             let Some(line) = line else { break };
             let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii().to_vec();
             // The gateway says what is wrong with a line that is not JSON.
-            let message: Value = serde_json::from_slice(&line).unwrap_or_default();
+            let message: Value = serde_json::from_slice(&well_formed(&line)).unwrap_or_default();
             match message["method"].as_str() {
                 _ if line.is_empty() => continue,
                 // Since 2026-07-28 it is hanging up that cancels, and before that this notification.

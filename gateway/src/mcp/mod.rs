@@ -34,7 +34,7 @@ use rmcp::{
         StreamableHttpServerConfig, StreamableHttpService, streamable_http_server::session::never::NeverSessionManager,
     },
 };
-use toolfleet_protocol::CallError;
+use toolfleet_protocol::{CallError, well_formed};
 
 use self::{exchange::Exchange, handler::Handler, large::LargeArguments, message::Message, rebinding::TrustedHosts};
 use crate::{
@@ -126,7 +126,8 @@ async fn ask_rmcp(service: &Arc<Service>, caller: &Caller, parts: &Parts, body: 
     let factory = handler.clone();
     let rmcp =
         StreamableHttpService::new(move || Ok(factory.clone()), Arc::new(NeverSessionManager::default()), config);
-    let response = rmcp.handle(Request::from_parts(parts.clone(), Body::from(body.clone()))).await;
+    let body = Body::from(well_formed(body).into_owned());
+    let response = rmcp.handle(Request::from_parts(parts.clone(), body)).await;
     (!handler.has_handed_back()).then(|| response.into_response())
 }
 

@@ -27,6 +27,7 @@ mod mcp;
 mod nats_version;
 mod oauth;
 mod outages;
+mod pauses;
 mod providers;
 mod retries;
 mod scaling;

@@ -17,6 +17,7 @@ mod deploys;
 mod examples;
 mod faults;
 mod files;
+mod frameworks;
 mod fsync;
 mod http;
 mod imports;

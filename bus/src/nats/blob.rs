@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use toolfleet_protocol::Timestamp;
 
-use super::Write;
+use super::{Write, being_read::Notices};
 use crate::{
     Bus, Error, Result,
     calls::{CALLER_PATIENCE, persist},
@@ -36,6 +36,7 @@ pub struct Parts {
     blob: Blob,
     /// The size of all parts but the last, which the first one tells.
     part_bytes: OnceLock<usize>,
+    notices: Notices,
 }
 
 /// Where the parts of a body go, should it be large.
@@ -129,7 +130,7 @@ impl Bus {
     /// Gives `None` for a body that is inline.
     pub fn parts(&self, body: &Body) -> Result<Option<Parts>> {
         let blob = body.0.strip_prefix(BLOB_MARK).map(serde_json::from_slice).transpose()?;
-        Ok(blob.map(|blob| Parts { bus: self.clone(), blob, part_bytes: OnceLock::new() }))
+        Ok(blob.map(|blob| Parts { bus: self.clone(), blob, part_bytes: OnceLock::new(), notices: Notices::default() }))
     }
 }
 
@@ -159,6 +160,10 @@ impl Parts {
     }
 
     async fn part(&self, index: usize) -> Result<Bytes> {
+        // A body of one part is gone through at once.
+        if index > 0 || self.size() > PART_BYTES {
+            self.notices.renew(&self.bus, &self.blob.subject).await;
+        }
         let read = || {
             let (bus, stream, from) = (self.bus.clone(), self.blob.stream.clone(), self.blob.first_sequence);
             let subject = format!("{}.{index}", self.blob.subject);

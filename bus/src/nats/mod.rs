@@ -1,6 +1,7 @@
 //! The connection, and JetStream in the few shapes that toolfleet needs.
 
 mod api;
+mod being_read;
 mod blob;
 mod connection;
 mod group_commit;
@@ -10,6 +11,7 @@ mod streams;
 mod version;
 
 pub(crate) use api::{Stored, Write};
+pub(crate) use being_read::BeingRead;
 pub(crate) use blob::{BlobHome, frame, unframe};
 pub use blob::{Body, Parts};
 pub use connection::{Bus, Settings};

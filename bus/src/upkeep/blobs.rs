@@ -1,13 +1,16 @@
 //! Removes large bodies whose call is gone, and when room is short, finished calls that have large bodies.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     time::{Duration, Instant},
 };
 
 use toolfleet_protocol::{CallId, Class, Timestamp};
 
-use crate::{Bus, Error, Result, nats::blob_stream};
+use crate::{
+    Bus, Error, Result,
+    nats::{BeingRead, blob_stream},
+};
 
 /// Arguments are stored before their call is, so young ones without a call are no orphans.
 const ORPHAN_AGE: Duration = Duration::from_secs(30);
@@ -20,11 +23,15 @@ const KEPT_PER_SWEEP: usize = 256;
 pub struct BlobSweep {
     /// For each class: when it was last swept, and the age order at which to go on.
     progress: HashMap<Class, (Instant, Timestamp)>,
+    being_read: Option<BeingRead>,
 }
 
 impl BlobSweep {
     /// Removes orphans, and about the oldest `share` of the rest.
     pub async fn sweep(&mut self, bus: &Bus, class: Class, share: f64) -> Result<()> {
+        if self.being_read.is_none() {
+            self.being_read = Some(BeingRead::listen(bus).await?);
+        }
         let before = self.progress.get(&class).copied();
         if share == 0.0 && before.is_some_and(|(swept_at, _)| swept_at.elapsed() < INTERVAL) {
             return Ok(());
@@ -32,6 +39,9 @@ impl BlobSweep {
         let (stream, prefix) = blob_stream(class);
         let first_parts = bus.subjects(stream, &format!("{prefix}.*.*.*.*.0")).await?;
         let oldest_first: BTreeMap<_, _> = first_parts.iter().filter_map(|subject| describe(subject)).collect();
+        // Slow readers keep no room that is needed.
+        let being_read = self.being_read.iter().filter(|_| share == 0.0).flat_map(BeingRead::blobs);
+        let being_read: HashSet<_> = being_read.filter_map(|blob| Some(describe(&format!("{blob}.0"))?.1)).collect();
         let mut to_remove = (oldest_first.len() as f64 * share).ceil() as usize;
         let (from, mut kept) = (before.map(|(_, from)| from).unwrap_or_default(), 0);
         self.progress.insert(class, (Instant::now(), Timestamp::default()));
@@ -51,7 +61,7 @@ impl BlobSweep {
                 Some(_) => false,
                 None => parts.rsplit('.').nth(2) == Some("log") || stored_at.elapsed() > ORPHAN_AGE,
             };
-            if unneeded {
+            if unneeded && !being_read.contains(id) {
                 // All that the call had stored by now goes with it.
                 let all_of_call = parts.rsplitn(4, '.').last().map(|call| format!("{call}.>"));
                 let filter = if id.class() == Class::Keyed { Some(parts) } else { all_of_call.as_ref() };

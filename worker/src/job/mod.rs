@@ -1,5 +1,6 @@
 //! One delivery of a call, from the queue to its ending.
 
+mod arguments;
 mod attempt;
 mod credential;
 mod journal;
@@ -221,7 +222,7 @@ impl Job<'_> {
         }
         let lost = |why: String| Exit::Refused(CallError::new(Code::Expired, format!("the arguments are lost: {why}")));
         match self.core.bus.load(&self.hold.delivery.entry.arguments).await {
-            Ok(text) => Json::from_slice(&text).map_err(|error| lost(error.to_string())),
+            Ok(text) => arguments::parse(text).await.map_err(lost),
             Err(error) if error.may_pass() => Err(Exit::Postponed(TRY_ELSEWHERE)),
             Err(error) => Err(lost(error.to_string())),
         }

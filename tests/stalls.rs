@@ -107,6 +107,28 @@ async fn a_crowd_reads_a_large_result_past_many_that_stall() {
 }
 
 #[tokio::test]
+async fn a_crowd_that_follows_a_running_call_costs_nats_one_copy_of_it() {
+    let fleet = Fleet::new();
+    let pieces = r"for _ in $(seq 20); do head -c 50000 /dev/zero | tr '\0' x; sleep 0.02; done";
+    fleet.script("talk", "", &format!("{GATE}; {pieces}"));
+    let nats = fleet.nats().await;
+    let (_worker, gateway) = (fleet.worker().await, fleet.gateway().await);
+    let id = gateway.call("talk", json!({})).detach().await;
+    let follow = format!("GET /v1/calls/{id}/events");
+    let _stalled = join_all([(); 200].map(|()| stalled_reader(&gateway, &follow, ""))).await;
+    let mut reader = gateway.api().events(&id, None).await;
+    fleet.open_gate("talk");
+    reader.finish().await;
+    assert_eq!(reader.output().len(), 1_000_000);
+    let server = nats.monitor("/varz").await;
+    assert!(
+        server["out_bytes"].as_u64() < Some(100_000_000) && server["slow_consumers"] == 0,
+        "{}",
+        server["out_bytes"]
+    );
+}
+
+#[tokio::test]
 async fn a_tenant_that_has_used_its_share_waits_alone() {
     let fleet = Fleet::new();
     fleet.script("fill", "output = 'json'", FILL);
@@ -115,7 +137,7 @@ async fn a_tenant_that_has_used_its_share_waits_alone() {
     let (hog, other) = (up.api(), up.api().agent("other", json!({"tenant": "other", "tools": ["*"]})).await);
     let large = hog.call("fill", json!({"size": 4_000_000})).await;
     let read = format!("/v1/calls/{}", large.id());
-    let texts = [head(&format!("GET {read}"), 0), head("POST /v1/tools/count/calls", 1_000_000) + "{"];
+    let texts = [head(&format!("GET {read}"), 0), head("POST /v1/tools/count/calls", 1_000_000) + &" ".repeat(70_000)];
     let stalled = join_all(texts.iter().cycle().take(80).map(|text| connect(&up, text))).await;
 
     let rows = |count| json!({"rows": vec![json!({"a": 1}); count]});

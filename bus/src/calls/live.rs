@@ -2,13 +2,14 @@
 
 use std::{
     collections::{HashMap, VecDeque},
-    sync::Arc,
+    sync::{Arc, Weak},
 };
 
 use async_nats::Subscriber;
 use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::JoinHandle};
+use tokio_util::task::AbortOnDropHandle;
 use toolfleet_protocol::{CallId, Route};
 
 use super::{Record, subjects};
@@ -19,12 +20,14 @@ const MAILBOX_BYTES: usize = 256 * 1024;
 const MAILBOX_RECORDS: usize = 64;
 
 type Mailboxes = Mutex<HashMap<CallId, Arc<Mailbox>>>;
+type Subscriptions = Mutex<HashMap<CallId, Weak<Subscription>>>;
 
 /// One gateway's ear: a single subscription for all the calls whose ids carry its route.
 pub struct Live {
     bus: Bus,
     route: Route,
     mailboxes: Arc<Mailboxes>,
+    subscriptions: Arc<Subscriptions>,
     /// Each listener holds a clone, which counts them.
     crowd: Arc<()>,
     router: JoinHandle<()>,
@@ -38,7 +41,14 @@ pub struct Listener {
 
 enum Source {
     Route(Arc<Mailboxes>, CallId),
-    Subscription(JoinHandle<()>),
+    Subscription(Arc<Subscription>),
+}
+
+/// Shared by all who follow one call. With a copy of each record for each, NATS would cut the gateway off.
+struct Subscription {
+    mailboxes: Arc<Mutex<Vec<Arc<Mailbox>>>>,
+    listed_in: (Arc<Subscriptions>, CallId),
+    _task: AbortOnDropHandle<()>,
 }
 
 #[derive(Default)]
@@ -53,7 +63,7 @@ impl Live {
         let messages = bus.client.subscribe(subjects::live_route(route)).await.map_err(Error::unavailable)?;
         let known = mailboxes.clone();
         let router = sort(messages, move |id| known.lock().get(&id).cloned());
-        Ok(Self { bus, route, mailboxes, crowd: Arc::default(), router })
+        Ok(Self { bus, route, mailboxes, subscriptions: Arc::default(), crowd: Arc::default(), router })
     }
 
     pub fn route(&self) -> Route {
@@ -76,10 +86,29 @@ impl Live {
         if routed {
             return Ok(Listener { mailbox, crowd, source: Source::Route(self.mailboxes.clone(), id) });
         }
-        let messages =
-            Box::pin(self.bus.client.subscribe(subjects::live_call(id))).await.map_err(Error::unavailable)?;
-        let only = mailbox.clone();
-        Ok(Listener { mailbox, crowd, source: Source::Subscription(sort(messages, move |_| Some(only.clone()))) })
+        let subscription = Box::pin(self.subscribe(id)).await?;
+        subscription.mailboxes.lock().push(mailbox.clone());
+        Ok(Listener { mailbox, crowd, source: Source::Subscription(subscription) })
+    }
+
+    async fn subscribe(&self, id: CallId) -> Result<Arc<Subscription>> {
+        if let Some(shared) = self.subscriptions.lock().get(&id).and_then(Weak::upgrade) {
+            return Ok(shared);
+        }
+        let mut messages = self.bus.client.subscribe(subjects::live_call(id)).await.map_err(Error::unavailable)?;
+        let mailboxes = Arc::<Mutex<Vec<Arc<Mailbox>>>>::default();
+        let all = mailboxes.clone();
+        let task = tokio::spawn(async move {
+            while let Some(message) = messages.next().await {
+                if let Ok(record) = Stored::relayed(message).and_then(|stored| Record::read(&stored)) {
+                    all.lock().iter().for_each(|mailbox| mailbox.put(record.clone()));
+                }
+            }
+        });
+        let listed_in = (self.subscriptions.clone(), id);
+        let subscription = Arc::new(Subscription { mailboxes, listed_in, _task: AbortOnDropHandle::new(task) });
+        self.subscriptions.lock().insert(id, Arc::downgrade(&subscription));
+        Ok(subscription)
     }
 }
 
@@ -130,7 +159,16 @@ impl Drop for Listener {
     fn drop(&mut self) {
         match &self.source {
             Source::Route(mailboxes, id) => drop(mailboxes.lock().remove(id)),
-            Source::Subscription(task) => task.abort(),
+            Source::Subscription(shared) => shared.mailboxes.lock().retain(|it| !Arc::ptr_eq(it, &self.mailbox)),
+        }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let (mut subscriptions, id) = (self.listed_in.0.lock(), &self.listed_in.1);
+        if subscriptions.get(id).is_some_and(|listed| listed.strong_count() == 0) {
+            subscriptions.remove(id);
         }
     }
 }

@@ -112,7 +112,7 @@ impl Intake<'_> {
         let announced = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
         let read = self.collect(&mut body, announced).await;
         // Such a client has sent nothing yet, and reading would ask it to.
-        let awaits_leave = announced.is_some() && headers.contains_key(header::EXPECT);
+        let awaits_leave = announced > Some(self.limit) && headers.contains_key(header::EXPECT);
         if read.as_ref().is_err_and(|error| error.code != Code::InvalidRequest) && !awaits_leave {
             let rest = body.into_data_stream().take_while(|data| std::future::ready(data.is_ok()));
             tokio::spawn(tokio::time::timeout(DISCARD_TIME, rest.count()));
@@ -124,14 +124,14 @@ impl Intake<'_> {
         let (mut bytes, mut memory, mut deadline) = (Vec::new(), None, Instant::now() + BODY_TIME);
         let too_slow = |_| invalid(format!("the body took longer than {} s to arrive", BODY_TIME.as_secs()));
         loop {
-            let size = announced.unwrap_or(bytes.len());
-            if size > self.limit {
+            if announced.unwrap_or(bytes.len()) > self.limit {
                 return Err((self.too_large)());
             }
-            if let Some((share, copies)) = self.budget.filter(|_| size > SMALL_BYTES && memory.is_none()) {
+            // Only once much has come, so that a client that announces a body and stalls holds nothing.
+            if let Some((share, copies)) = self.budget.filter(|_| bytes.len() > SMALL_BYTES && memory.is_none()) {
                 let permit = Box::pin(share.reserve_request(copies * announced.unwrap_or(self.limit))).await?;
                 (memory, deadline) = (Some((permit, copies)), Instant::now() + BODY_TIME);
-                bytes.reserve_exact(announced.unwrap_or(0));
+                bytes.reserve_exact(announced.unwrap_or(0).saturating_sub(bytes.len()));
             }
             let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(too_slow)? else { break };
             let frame = frame.map_err(|error| invalid(format!("the body broke off: {error}")))?;

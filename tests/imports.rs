@@ -1,5 +1,8 @@
 //! Scripts and MCP servers behind a gateway. The finer points are tested in `runners`.
 
+mod mcp_servers;
+mod restrictions;
+
 use std::fs;
 
 use crate::harness::*;

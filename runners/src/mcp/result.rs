@@ -40,7 +40,8 @@ pub fn interpret(text: &str) -> Result<Json, Failure> {
 fn says_something_else(result: &str) -> bool {
     let usual = ["structuredContent", "isError", "is_error", "resultType", "ttlMs", "cacheScope", "_meta"];
     let fields: Map<_, _> = serde_json::from_str(result).unwrap_or_default();
-    !fields.contains_key("content") && fields.iter().any(|(name, value)| !usual.contains(&&**name) && !value.is_null())
+    let is_unusual = |name: &str| name == "error" || !fields.contains_key("content") && !usual.contains(&name);
+    fields.iter().any(|(name, value)| is_unusual(name) && !value.is_null() && *value != false)
 }
 
 impl ToolResult {

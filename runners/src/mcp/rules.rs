@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use crate::restrictions::{self, normalized, unsupported};
 
 /// Keys that only lift a client's own questions, or tune how it shows tools.
-const HARMLESS: [&str; 9] = [
+const HARMLESS: [&str; 8] = [
     "alwaysallow",
     "alwaysallowtools",
     "autoapprove",
@@ -16,7 +16,6 @@ const HARMLESS: [&str; 9] = [
     "directtools",
     "enableallprojectmcpservers",
     "supportsparalleltoolcalls",
-    "tooltimeoutsec",
 ];
 
 #[derive(Clone, Default)]
@@ -138,7 +137,9 @@ impl Names {
 }
 
 fn check_unknown(key: &str, value: &Value) -> Result<(), String> {
-    if HARMLESS.contains(&&*normalized(key)) { Ok(()) } else { restrictions::check_unknown(key, value) }
+    let name = normalized(key);
+    let is_harmless = HARMLESS.contains(&&*name) || name.contains("timeout") || name.ends_with("prefix");
+    if is_harmless { Ok(()) } else { restrictions::check_unknown(key, value) }
 }
 
 /// A tool's own name, and those that clients make of it.

@@ -11,6 +11,8 @@ use super::Scope;
 
 /// Stands around each value, which is written as JSON and so has none of its own.
 const SEPARATOR: char = '\0';
+/// A shorter secret may be left alone within other text, or be there by chance.
+const ALWAYS_MASKED: usize = 16;
 
 pub struct Derivation {
     real: Environment<'static>,
@@ -46,8 +48,8 @@ impl Derivation {
     /// Leaves out those that hold a secret as it is, which is masked in them anyway.
     pub fn values(&self, scope: &Scope) -> Vec<String> {
         let (mut values, harmless) = (written(&self.real, scope), written(&self.decoy, &scope.with_decoy()));
-        let has_secret =
-            |value: &str| self.secrets.iter().map(String::as_str).chain(scope.token()).any(|it| value.contains(it));
+        let secrets = || self.secrets.iter().map(String::as_str).chain(scope.token());
+        let has_secret = |value: &str| secrets().any(|secret| secret.len() >= ALWAYS_MASKED && value.contains(secret));
         values.retain(|value| !harmless.contains(value) && !has_secret(value) && !self.source.contains(value));
         values
     }

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, Input, MatchKind};
 use base64::prelude::*;
 use memchr::memmem;
 use parking_lot::RwLock;
@@ -27,7 +27,9 @@ static OF_THE_PROCESS: RwLock<Option<Arc<KnownSecrets>>> = RwLock::new(None);
 /// All the secrets that a worker knows: the fleet's, and every toolkit's.
 #[derive(Default)]
 pub struct KnownSecrets {
+    /// In the order of their bytes.
     spellings: Vec<Spelling>,
+    longest: usize,
     /// Finds the head of each spelling.
     heads: Option<AhoCorasick>,
 }
@@ -44,8 +46,15 @@ impl KnownSecrets {
         secrets.sort_unstable_by_key(|secret| secret.expose());
         secrets.dedup();
         let is_telling = |it: &&Spelling| !it.is_word || it.bytes().len() >= SHORTEST_FOREIGN_WORD;
-        let spellings: Vec<_> = secrets.into_iter().flat_map(Secret::spellings).filter(is_telling).cloned().collect();
-        Self { heads: AhoCorasick::new(spellings.iter().map(|it| head(it.bytes()))).ok(), spellings }
+        let mut spellings: Vec<_> =
+            secrets.into_iter().flat_map(Secret::spellings).filter(is_telling).cloned().collect();
+        spellings.sort_unstable_by(|one, other| one.bytes().cmp(other.bytes()));
+        let mut heads: Vec<_> = spellings.iter().map(|it| head(it.bytes())).collect();
+        heads.dedup();
+        // Unlike a search for overlapping matches, this kind uses SIMD.
+        let heads = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(heads).ok();
+        let longest = spellings.iter().map(|it| it.bytes().len()).max().unwrap_or(0);
+        Self { heads: heads.filter(|_| longest > 0), spellings, longest }
     }
 
     /// Makes these the secrets that any [`Scrubber`] knows.
@@ -53,11 +62,15 @@ impl KnownSecrets {
         OF_THE_PROCESS.write().insert(Arc::new(self)).clone()
     }
 
-    /// Each place where a spelling may start, and that spelling.
-    fn candidates<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = (usize, &'a Spelling)> {
-        let heads = self.heads.iter().filter(|_| !self.spellings.is_empty());
-        let found = heads.flat_map(move |heads| heads.find_overlapping_iter(bytes));
-        found.map(|head| (head.start(), &self.spellings[head.pattern()]))
+    /// Each place after `from` where a spelling's head stands, and that spelling.
+    fn candidates<'a>(&'a self, bytes: &'a [u8], from: usize) -> impl Iterator<Item = (usize, &'a Spelling)> {
+        let next = move |from| Some(self.heads.as_ref()?.find(Input::new(bytes).range(from..))?.start());
+        std::iter::successors(next(from), move |at| next(at + 1)).flat_map(move |at| {
+            let start = &bytes[at..at + HEAD];
+            let alike = &self.spellings[self.spellings.partition_point(|it| it.bytes() < start)..];
+            let alike = alike.iter().take_while(move |it| it.bytes().starts_with(start));
+            alike.filter(move |it| bytes[at..].starts_with(head(it.bytes()))).map(move |it| (at, it))
+        })
     }
 }
 
@@ -102,7 +115,7 @@ impl Scrubber {
     /// Where the secrets are, in order. Those that overlap count as one.
     pub fn find(&self, bytes: &[u8]) -> Vec<Range<usize>> {
         let of_the_process = if self.known.is_none() { OF_THE_PROCESS.read().clone() } else { None };
-        let known = self.known.iter().chain(&of_the_process).flat_map(|known| known.candidates(bytes));
+        let known = self.known.iter().chain(&of_the_process).flat_map(|known| known.candidates(bytes, 0));
         let own = self.own.iter().flat_map(Secret::spellings).filter(|own| own.bytes().len() <= bytes.len());
         let mut found: Vec<_> = own
             .flat_map(|own| own.finder.find_iter(bytes).map(move |at| (at, own)))
@@ -130,7 +143,8 @@ impl Scrubber {
                 starts.filter(move |(at, _)| bytes.len() - at >= shortest)
             })
         });
-        let known = self.known.iter().flat_map(|known| known.candidates(bytes));
+        let known =
+            self.known.iter().flat_map(|known| known.candidates(bytes, bytes.len().saturating_sub(known.longest)));
         own.chain(known).filter(|(at, spelling)| may_become(&bytes[*at..], spelling)).map(|(at, _)| at)
     }
 }

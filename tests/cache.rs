@@ -159,6 +159,17 @@ async fn a_result_goes_with_the_connection_that_it_was_made_with() {
 }
 
 #[tokio::test]
+async fn a_changed_variable_gives_a_new_result() {
+    let fleet = Fleet::new();
+    fleet.write("tools/notes/.env", "DATABASE=staging");
+    fleet.script("notes", CACHED, "printf %s $DATABASE");
+    let up = fleet.up().await;
+    assert_eq!(up.call("notes", json!({})).await.data(), "staging");
+    fleet.write("tools/notes/.env", "DATABASE=production");
+    until("a new result", async || up.call("notes", json!({})).await.data() == "production").await;
+}
+
+#[tokio::test]
 async fn identical_calls_share_one_run_across_the_fleet() {
     let fleet = Fleet::new();
     fleet.script("popular", CACHED, &format!("{COUNT}; {GATE}"));

@@ -14,15 +14,15 @@ def fetch_page(url: str) -> str:
     return urlopen(url).read().decode()
 "#;
 const NODE: &str = r#"
-/**
- * Fetches a page.
- * @param {{url: string}} input
- */
-export async function fetch_page({ url }) {
-  const response = await fetch(url);
-  if (!response.ok) throw Object.assign(new Error(response.statusText), { response });
-  return response.text();
-}
+export const fetch_js = {
+  description: "Fetches a page.",
+  inputSchema: { type: "object" },
+  async execute({ url }) {
+    const response = await fetch(url);
+    if (!response.ok) throw Object.assign(new Error(response.statusText), { response });
+    return response.text();
+  },
+};
 "#;
 
 /// Answers a request that holds a status, such as `/503` or `?u=/503`, with that and a pause of an hour.
@@ -56,7 +56,7 @@ fn assert_held(answer: &Answer) {
 async fn a_site_named_in_an_argument_pauses_only_that_tenants_calls_to_it() {
     let (fleet, bad, healthy) = (Fleet::new(), site().await, site().await);
     fleet.write("tools/py/fetch.py", PYTHON);
-    fleet.write("tools/js/fetch.mjs", NODE.replace("fetch_page", "fetch_js"));
+    fleet.write("tools/js/fetch.mjs", NODE);
     let reader = site().await;
     fleet.tool("read_page", &format!("attempts = 1\nhttp.url = '{}/?u={{{{ args.url }}}}'", reader.url));
     let up = fleet.up().await;
@@ -114,6 +114,18 @@ async fn a_spent_quota_pauses_those_who_share_the_credential() {
     spent.call("by_option", json!({"path": "page"})).await.error(200, "tool_failed");
     assert_held(&spent.call("by_option", json!({"path": "page"})).await);
     fresh.call("by_option", json!({"path": "page"})).await.data();
+}
+
+#[tokio::test]
+async fn a_toolkits_new_key_is_not_paused() {
+    let (fleet, site) = (Fleet::new(), site().await);
+    fleet.write("tools/get/.env", "API_KEY=the-spent-key-0123456789");
+    fleet.tool("get", &http(&site, "http.headers.X-Api-Key = '{{ env.API_KEY }}'"));
+    let up = fleet.up().await;
+    up.call("get", json!({"path": "429"})).await.error(200, "tool_failed");
+    assert_held(&up.call("get", json!({"path": "page"})).await);
+    fleet.write("tools/get/.env", "API_KEY=the-fresh-key-0123456789");
+    until("the new key", async || up.call("get", json!({"path": "page"})).await["data"] == "ok").await;
 }
 
 #[tokio::test]

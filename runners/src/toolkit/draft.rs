@@ -42,6 +42,7 @@ pub struct Ready {
     /// The file that defines it, from the top of the tools folder.
     pub source: String,
     pub secrets: Arc<[Secret]>,
+    pub environment_digest: String,
     pub oauth_client_secret: Option<Secret>,
     pub edited_at: Option<Timestamp>,
 }
@@ -58,6 +59,10 @@ impl Tool for Ready {
 
     fn secrets(&self) -> &[Secret] {
         &self.secrets
+    }
+
+    fn environment_digest(&self) -> &str {
+        &self.environment_digest
     }
 
     fn oauth_client_secret(&self) -> Option<&Secret> {

@@ -7,7 +7,7 @@ use std::{
 
 use base64::prelude::*;
 use parking_lot::Mutex;
-use toolfleet_protocol::Problem;
+use toolfleet_protocol::{Json, Problem};
 use toolfleet_worker::{Scrubber, Secret};
 
 use super::secrets::{is_identifier, is_secret, is_token, names_a_secret};
@@ -22,8 +22,15 @@ const FLEET_PREFIX: &str = "TOOLFLEET_";
 #[derive(Default)]
 pub struct Environment {
     process: BTreeMap<String, String>,
+    /// The worker's other variables that the toolkit's files have named.
+    named: Mutex<BTreeMap<String, String>>,
     declared_secret: BTreeMap<String, bool>,
     secrets: Mutex<BTreeSet<String>>,
+}
+
+/// Whether every tool's process gets this variable of the worker's.
+fn is_basic(name: &str) -> bool {
+    matches!(name, "PATH" | "HOME" | "LANG" | "LANGUAGE") || name.starts_with("LC_")
 }
 
 impl Environment {
@@ -36,8 +43,7 @@ impl Environment {
         })?;
         let inherited =
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        let basic = |name: &str| matches!(name, "PATH" | "HOME" | "LANG" | "LANGUAGE") || name.starts_with("LC_");
-        env.process.extend(inherited.filter(|(name, _)| basic(name)));
+        env.process.extend(inherited.filter(|(name, _)| is_basic(name)));
         for (name, value) in file.into_iter().filter(|(name, _)| !name.starts_with(FLEET_PREFIX)) {
             env.note(&name, &value);
             env.process.insert(name, value);
@@ -72,7 +78,17 @@ impl Environment {
         if let Some(value) = self.process.get(name).filter(|value| !value.is_empty()) {
             return Ok(Some(value.clone()));
         }
-        Ok(std::env::var(name).ok().filter(|value| !value.is_empty()).inspect(|value| self.note(name, value)))
+        Ok(std::env::var(name).ok().filter(|value| !value.is_empty()).inspect(|value| {
+            self.note(name, value);
+            self.named.lock().insert(name.into(), value.clone());
+        }))
+    }
+
+    /// A digest of the values that the toolkit uses, without those that only describe the machine.
+    pub fn digest(&self) -> String {
+        let named = self.named.lock();
+        let used: BTreeMap<_, _> = named.iter().chain(&self.process).filter(|(name, _)| !is_basic(name)).collect();
+        Json::of(&used).fingerprint()
     }
 
     pub fn require(&self, name: &str) -> Result<String, String> {

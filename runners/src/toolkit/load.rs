@@ -51,6 +51,7 @@ pub async fn load(root: PathBuf, entry: String, only: Only, reload: Reload) -> L
     match outcome {
         Ok((found, (oauth, oauth_client_secret))) => {
             let (secrets, edited_at) = (Arc::<[_]>::from(toolkit.env.secrets()), toolkit.sources.edited_at());
+            let environment_digest = toolkit.env.digest();
             for draft in found {
                 // An import may bring a thousand schemas to compile, on a thread that also runs calls.
                 tokio::task::yield_now().await;
@@ -58,7 +59,15 @@ pub async fn load(root: PathBuf, entry: String, only: Only, reload: Reload) -> L
                     Ok(draft) => {
                         let source = toolkit.problem(&draft.place.0, None, "").source;
                         let (secrets, oauth_client_secret) = (secrets.clone(), oauth_client_secret.clone());
-                        tools.push(Ready { draft, source, secrets, oauth_client_secret, edited_at });
+                        let environment_digest = environment_digest.clone();
+                        tools.push(Ready {
+                            draft,
+                            source,
+                            secrets,
+                            environment_digest,
+                            oauth_client_secret,
+                            edited_at,
+                        });
                     }
                     Err(fault) => broken.push(fault),
                 }

@@ -11,9 +11,10 @@ use tokio::{
     task::JoinHandle,
 };
 use toolfleet_bus::{Bus, CacheSlot, Error, Invalidation, token};
-use toolfleet_protocol::{CachePolicy, Envelope, Events, Json, Timestamp, Version};
+use toolfleet_protocol::{CachePolicy, Envelope, Events, Json, Timestamp};
 
 use self::nearby::Nearby;
+use crate::roster::Served;
 
 /// Larger results would push everything else out.
 const LARGEST_VALUE: usize = 16 << 20;
@@ -63,7 +64,7 @@ impl ResultCache {
     pub fn key(
         &self,
         call: &Envelope,
-        version: &Version,
+        served: &Served,
         policy: CachePolicy,
         connection: Option<&str>,
         fingerprint: &str,
@@ -71,7 +72,8 @@ impl ResultCache {
         let user = call.user_id.as_deref().filter(|_| !policy.across_users);
         let options = call.options.as_ref().map(Json::fingerprint).unwrap_or_default();
         let digest = token(&[
-            &version.to_string(),
+            &served.version.to_string(),
+            served.tool.environment_digest(),
             user.unwrap_or_default(),
             connection.unwrap_or_default(),
             &options,

@@ -118,13 +118,7 @@ impl Job<'_> {
         if self.may_be_paused() {
             Box::pin(self.wait_for_resume()).await?;
         }
-        let key = self.core.cache.key(
-            self.envelope,
-            &served.version,
-            policy,
-            self.connection_id(),
-            &self.fingerprint().await?,
-        );
+        let key = self.core.cache.key(self.envelope, &served, policy, self.connection_id(), &self.fingerprint().await?);
         let lookup = match self.core.cache.nearby(&key).filter(|_| !self.envelope.no_cache) {
             Some(hit) => Lookup::Hit(hit),
             None => Box::pin(self.look_up(key)).await?,

@@ -20,7 +20,7 @@ impl<'a> Job<'a> {
         let is_small = self.hold.delivery.entry.arguments.is_inline();
         let arguments = if is_small { self.arguments().await.ok() } else { None };
         let connection = self.credential.as_ref().and_then(|credential| credential.stored.as_ref());
-        UpstreamKeys::new(served.definition(), self.envelope, connection, arguments.as_ref())
+        UpstreamKeys::new(&*served.tool, self.envelope, connection, arguments.as_ref())
     }
 
     pub(super) async fn wait_for_upstream(&mut self, keys: &UpstreamKeys<'_>) -> Result<(), Exit> {

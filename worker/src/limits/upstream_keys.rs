@@ -7,6 +7,8 @@ use toolfleet_bus::{StoredConnection, token};
 use toolfleet_protocol::{Definition, Envelope, Json, PauseCause, Tenant, Timestamp, UpstreamPause};
 use url::Url;
 
+use crate::{Secret, Tool};
+
 /// Stands for all tenants in a key. It is in no name.
 pub const EVERYONE: &str = "=";
 const MOST_ORIGINS: usize = 8;
@@ -25,6 +27,7 @@ pub enum Reach {
 /// The rows that can hold one call back.
 pub struct UpstreamKeys<'a> {
     tool: &'a Definition,
+    secrets: &'a [Secret],
     tenant: &'a Tenant,
     /// The id of the connection, and its user.
     connection: Option<(String, Option<String>)>,
@@ -35,7 +38,7 @@ pub struct UpstreamKeys<'a> {
 
 impl<'a> UpstreamKeys<'a> {
     pub fn new(
-        tool: &'a Definition,
+        tool: &'a dyn Tool,
         call: &'a Envelope,
         connection: Option<&StoredConnection>,
         arguments: Option<&Json>,
@@ -43,7 +46,15 @@ impl<'a> UpstreamKeys<'a> {
         let options = call.options.as_ref().filter(|options| options.as_str() != "{}");
         let options = options.map(Json::fingerprint).unwrap_or_default();
         let connection = connection.map(|connection| (connection.id.clone(), connection.holder.user_id.clone()));
-        Self { tool, tenant: &call.tenant, connection, options, origins: arguments.map(origins_in).unwrap_or_default() }
+        let (secrets, tool) = (tool.secrets(), tool.definition());
+        Self {
+            tool,
+            secrets,
+            tenant: &call.tenant,
+            connection,
+            options,
+            origins: arguments.map(origins_in).unwrap_or_default(),
+        }
     }
 
     pub fn tenant(&self) -> &Tenant {
@@ -92,6 +103,9 @@ impl<'a> UpstreamKeys<'a> {
     fn id(&self, cause: PauseCause, reach: Reach) -> String {
         let cause = if cause == PauseCause::Down { "down" } else { "asked" };
         let mut parts = vec![cause, &self.tool.toolkit, self.tool.upstream.as_deref().unwrap_or(&self.tool.slug)];
+        // A new key has a new quota. Operators see the id, so it holds too few bits to test a guess of a secret by.
+        let secrets = token(&self.secrets.iter().map(Secret::expose).collect::<Vec<_>>());
+        parts.push(&secrets[..4]);
         if reach != Reach::Fleet {
             parts.extend([&**self.tenant, self.connection.as_ref().map_or("", |(id, _)| id), &self.options]);
         }

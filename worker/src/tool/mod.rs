@@ -37,6 +37,11 @@ pub trait Tool: Send + Sync + 'static {
         &[]
     }
 
+    /// A digest of the variables that the tool runs with. Results that were cached under another are not used.
+    fn environment_digest(&self) -> &str {
+        ""
+    }
+
     /// The secret that goes with the OAuth client of the definition.
     fn oauth_client_secret(&self) -> Option<&Secret> {
         None

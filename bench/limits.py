@@ -92,6 +92,7 @@ async def cost() -> None:
     variants = {
         "plain": "",
         "rate": 'rate = "1000000/s"',
+        "capped": 'rate = ["1000000/s", "1000000000/h"]',
         "concurrency": "concurrency = 10000",
         "cached": 'cache = "1h"',
         "per_user": 'rate = "10/s"\nrate_per = "user"',

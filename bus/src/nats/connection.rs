@@ -25,6 +25,8 @@ const SPARE_DISK: u64 = 4 << 20;
 /// How many parts of large bodies may be on their way in each direction. Small messages queue behind them, and NATS
 /// cuts off a client that has 64 MB waiting.
 const PARTS_IN_TRANSIT: usize = 8;
+/// The same for single messages, whose bodies may have 128 KiB.
+const MESSAGES_IN_TRANSIT: usize = 96;
 
 /// How to reach NATS.
 #[derive(Clone, Default)]
@@ -62,6 +64,7 @@ pub struct Shared {
     pub(crate) last_full: Mutex<HashMap<Class, Instant>>,
     pub(super) large_reads: Arc<Semaphore>,
     pub(super) large_writes: Semaphore,
+    pub(super) leader_reads: Semaphore,
     link: watch::Receiver<Option<Instant>>,
     closed: CancellationToken,
 }
@@ -99,6 +102,7 @@ impl Bus {
             surveyor: Surveyor::default(),
             last_full: Mutex::default(),
             large_reads: Semaphore::new(PARTS_IN_TRANSIT).into(),
+            leader_reads: Semaphore::new(MESSAGES_IN_TRANSIT),
             large_writes: Semaphore::new(PARTS_IN_TRANSIT),
             link,
             closed: closed.clone(),

@@ -62,6 +62,7 @@ impl Bus {
             #[serde(default)]
             data: String,
         }
+        let _permit = self.leader_reads.acquire().await;
         match self.api(format!("STREAM.MSG.GET.{stream}"), &query).await {
             Ok(Reply { message: Message { subject, seq, data } }) => {
                 let payload = BASE64_STANDARD.decode(data).map_err(|error| Error::Unreadable(error.to_string()))?;

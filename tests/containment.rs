@@ -78,6 +78,21 @@ async fn a_segfault_hurts_its_neighbours_once() {
 }
 
 #[tokio::test]
+async fn a_segfault_hurts_other_callers_of_the_same_tool_once() {
+    let fleet = with_probes(PYTHON, "");
+    let up = fleet.up().await;
+    // With another tool running too, nothing tells which of the two crashed.
+    up.call("gated", json!({"name": ".other"})).detach().await;
+    until("the other tool", async || !fleet.read("tools/kit/.other").is_empty()).await;
+    let mut neighbours = Neighbours::of(&fleet, &up).await;
+    for survivors in [0, TENANTS] {
+        neighbours.start("risky", ".marks").await;
+        up.call("risky", json!({})).await.error(200, "outcome_unknown");
+        assert_eq!(neighbours.release().await, survivors);
+    }
+}
+
+#[tokio::test]
 async fn a_spin_hurts_its_neighbours_once() {
     let test = async |probes| {
         let fleet = with_probes(probes, "tools.spin = { effect = 'read', timeout = '10m' }");

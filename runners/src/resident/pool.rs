@@ -104,11 +104,12 @@ impl<R: Resident> Pool<R> {
                     (Arc::downgrade(&self.isolation), child.log.name.clone(), place.is_none());
                 Box::new(move |tools| {
                     let Some(isolation) = isolation.upgrade() else { return };
-                    tracing::warn!(from = name, "it crashed or hung while running {}", tools.join(", "));
+                    let names: Vec<_> = tools.iter().map(|(tool, _)| &**tool).collect();
+                    tracing::warn!(from = name, "it crashed or hung while running {}", names.join(", "));
                     isolation.suspects.lock().add(tools, is_shared);
                 })
             });
-            child.running.begin(tool.clone(), child.position())
+            child.running.begin(tool.clone(), call.tenant.clone(), child.position())
         });
         Ok(Lease { resident, id, place, is_finished: false })
     }

@@ -1,14 +1,15 @@
 //! Which tools a process is running, so that its crash can be put down to them.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     sync::{Arc, OnceLock},
 };
 
 use parking_lot::Mutex;
+use toolfleet_protocol::Tenant;
 
 pub type ToolName = Arc<str>;
-type Report = Box<dyn Fn(Vec<ToolName>) + Send + Sync>;
+type Report = Box<dyn Fn(Vec<(ToolName, Tenant)>) + Send + Sync>;
 
 #[derive(Default)]
 pub struct Running {
@@ -26,6 +27,7 @@ struct Calls {
 
 struct Call {
     tool: ToolName,
+    tenant: Tenant,
     /// Its place in the process's input.
     position: u64,
 }
@@ -37,11 +39,11 @@ impl Running {
     }
 
     /// Gives an id for [`Self::end`].
-    pub fn begin(&self, tool: ToolName, position: u64) -> u64 {
+    pub fn begin(&self, tool: ToolName, tenant: Tenant, position: u64) -> u64 {
         let mut calls = self.calls.lock();
         calls.last_id += 1;
         let id = calls.last_id;
-        calls.awaited.insert(id, Call { tool, position });
+        calls.awaited.insert(id, Call { tool, tenant, position });
         id
     }
 
@@ -55,17 +57,18 @@ impl Running {
         self.calls.lock().cancelled.clear();
     }
 
-    /// Reports the tools of the calls in the first `read` bytes of input. Each call is reported once.
+    /// Reports the tools of the calls in the first `read` bytes of input, each with the tenant of its newest call.
+    /// No call is reported twice.
     pub fn blame(&self, read: u64) {
-        let mut tools: Vec<_> = {
+        let mut calls: Vec<_> = {
             let Calls { awaited, cancelled, .. } = &mut *self.calls.lock();
             let awaited = awaited.extract_if(|_, call| call.position < read).map(|(_, call)| call);
-            awaited.chain(cancelled.extract_if(.., |call| call.position < read)).map(|call| call.tool).collect()
+            awaited.chain(cancelled.extract_if(.., |call| call.position < read)).collect()
         };
-        tools.sort();
-        tools.dedup();
+        calls.sort_by_key(|call| call.position);
+        let tools: BTreeMap<_, _> = calls.into_iter().map(|call| (call.tool, call.tenant)).collect();
         if let Some(report) = self.report.get().filter(|_| !tools.is_empty()) {
-            report(tools);
+            report(tools.into_iter().collect());
         }
     }
 }

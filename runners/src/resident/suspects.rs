@@ -12,10 +12,10 @@ const APART: Duration = Duration::from_secs(24 * 3600);
 /// How long after its last crash a tool's calls wait rather than run beside another tenant's.
 const STRICT: Duration = Duration::from_secs(15 * 60);
 const MOST_PER_TENANT: usize = 4;
-/// Tools that may be innocent get a second process only while all suspects together have fewer than this.
+/// Tools that may be innocent get a third process only while all suspects together have fewer than this.
 const MOST_IN_DOUBT: usize = 8;
 
-/// `P` stands for a process.
+/// `P` stands for a process, which starts with its first call.
 pub struct Suspects<P> {
     tools: HashMap<ToolName, Suspect<P>>,
     last_crash: u64,
@@ -25,6 +25,8 @@ struct Suspect<P> {
     crash: u64,
     at: Instant,
     evidence: Evidence,
+    /// Whose call of the tool started last before the crash, and so is the likeliest cause.
+    newest: Tenant,
     processes: Vec<(P, Vec<Tenant>)>,
 }
 
@@ -46,7 +48,7 @@ impl<P> Default for Suspects<P> {
 
 impl<P: Clone + PartialEq> Suspects<P> {
     /// Notes that a process crashed or hung with these tools running.
-    pub fn add(&mut self, tools: Vec<ToolName>, was_shared: bool) {
+    pub fn add(&mut self, tools: Vec<(ToolName, Tenant)>, was_shared: bool) {
         self.last_crash += 1;
         let (crash, at) = (self.last_crash, Instant::now());
         let evidence = match (was_shared, tools.len()) {
@@ -54,13 +56,14 @@ impl<P: Clone + PartialEq> Suspects<P> {
             (true, 1) => Evidence::Alone,
             (true, _) => Evidence::AmongOthers,
         };
-        for tool in tools {
+        for (tool, newest) in tools {
             let earlier = self.tools.get(&tool).map(|suspect| suspect.crash).filter(|_| !was_shared);
             // That clears the tools which only happened to run beside it.
             self.tools
                 .retain(|name, it| *name == tool || Some(it.crash) != earlier || it.evidence != Evidence::AmongOthers);
-            let suspect = self.tools.entry(tool).or_insert(Suspect { crash, at, evidence, processes: Vec::new() });
-            (suspect.crash, suspect.at, suspect.evidence) = (crash, at, suspect.evidence.max(evidence));
+            let (evidence, processes) =
+                self.tools.remove(&tool).map_or((evidence, Vec::new()), |it| (it.evidence.max(evidence), it.processes));
+            self.tools.insert(tool, Suspect { crash, at, evidence, newest, processes });
         }
     }
 
@@ -72,22 +75,31 @@ impl<P: Clone + PartialEq> Suspects<P> {
     }
 
     /// The process for a call of a suspect, which may have `most` of them. `None` if the call has to wait.
-    pub fn take(&mut self, tool: &str, tenant: &Tenant, most: usize, new: impl FnOnce() -> P) -> Option<P> {
+    pub fn take(&mut self, tool: &str, tenant: &Tenant, most: usize, mut new: impl FnMut() -> P) -> Option<P> {
         let all: usize = self.tools.values().map(|suspect| suspect.processes.len()).sum();
-        let Suspect { at, evidence, processes, .. } = self.tools.get_mut(tool)?;
+        let Suspect { at, evidence, newest, processes, .. } = self.tools.get_mut(tool)?;
         let is_in_doubt = *evidence == Evidence::AmongOthers;
+        let is_recent = at.elapsed() < STRICT;
         let held = processes.iter().filter(|(_, tenants)| tenants.contains(tenant)).count();
         let may_take_another = held < MOST_PER_TENANT.min(most.div_ceil(2));
-        let has_room = processes.is_empty() || processes.len() < most && (!is_in_doubt || all < MOST_IN_DOUBT);
-        if may_take_another && has_room && processes.iter().all(|(_, tenants)| !tenants.is_empty()) {
+        let is_mixed = |tenants: &[Tenant]| tenants.iter().any(|other| other != tenant);
+        // A tool that may be innocent never waits: its first process is kept for `newest`, and its second for the rest.
+        let kept_for_others = (is_in_doubt && is_recent).then_some(usize::from(tenant == newest));
+        let may_use = |at: usize, tenants: &[Tenant]| match tenants {
+            _ if Some(at) == kept_for_others => false,
+            [] => may_take_another,
+            _ => !is_mixed(tenants) || !is_recent || is_in_doubt && tenant != newest && !tenants.contains(newest),
+        };
+        while processes.len() < 2 {
             processes.push((new(), Vec::new()));
         }
-        let may_mix = is_in_doubt || at.elapsed() > STRICT;
-        let is_mixed = |tenants: &[Tenant]| tenants.iter().any(|other| other != tenant);
-        let (process, tenants) = processes
-            .iter_mut()
-            .filter(|(_, tenants)| if tenants.is_empty() { may_take_another } else { may_mix || !is_mixed(tenants) })
-            .min_by_key(|(_, tenants)| (is_mixed(tenants), tenants.len()))?;
+        let has_idle =
+            processes.iter().enumerate().any(|(at, (_, tenants))| tenants.is_empty() && may_use(at, tenants));
+        if may_take_another && !has_idle && processes.len() < most && (!is_in_doubt || all < MOST_IN_DOUBT) {
+            processes.push((new(), Vec::new()));
+        }
+        let usable = processes.iter_mut().enumerate().filter(|(at, (_, tenants))| may_use(*at, tenants));
+        let (_, (process, tenants)) = usable.min_by_key(|(_, (_, tenants))| (is_mixed(tenants), tenants.len()))?;
         tenants.push(tenant.clone());
         Some(process.clone())
     }
@@ -106,13 +118,17 @@ mod tests {
 
     use super::*;
 
+    fn tools(names: &[&str]) -> Vec<(ToolName, Tenant)> {
+        names.iter().map(|name| ((*name).into(), "0".parse().unwrap())).collect()
+    }
+
     #[test]
     fn a_second_crash_clears_the_bystanders_of_the_first() {
         let mut suspects = Suspects::<u8>::default();
-        suspects.add(vec!["old".into(), "older".into()], true);
-        suspects.add(vec!["parse".into(), "send".into()], true);
+        suspects.add(tools(&["old", "older"]), true);
+        suspects.add(tools(&["parse", "send"]), true);
         assert_eq!(suspects.evidence("send"), Some(Evidence::AmongOthers));
-        suspects.add(vec!["parse".into()], false);
+        suspects.add(tools(&["parse"]), false);
         let evidence = ["parse", "send", "old"].map(|tool| suspects.evidence(tool));
         assert_eq!(evidence, [Some(Evidence::Repeated), None, Some(Evidence::AmongOthers)]);
     }
@@ -126,21 +142,22 @@ mod tests {
             most in 2..17usize,
         ) {
             let mut suspects = Suspects::default();
-            suspects.add(vec!["culprit".into()], true);
-            suspects.add(vec!["bystander".into(), "other".into()], true);
+            suspects.add(tools(&["culprit"]), true);
+            suspects.add(tools(&["bystander", "other"]), true);
             let mut running = Vec::<(&str, Tenant, usize)>::new();
-            for (step, (tenant, is_culprit, ends_one)) in steps.into_iter().enumerate() {
+            let mut ids = 0..;
+            for (tenant, is_culprit, ends_one) in steps {
                 if ends_one && !running.is_empty() {
                     let (tool, tenant, process) = running.remove(0);
                     suspects.give_back(tool, &tenant, &process);
                 }
                 let (tool, tenant) = (if is_culprit { "culprit" } else { "bystander" }, tenant.to_string().parse().unwrap());
-                let Some(process) = suspects.take(tool, &tenant, most, || step) else {
+                let Some(process) = suspects.take(tool, &tenant, most, || ids.next().unwrap()) else {
                     prop_assert!(is_culprit && running.iter().all(|it| (it.0, &it.1) != (tool, &tenant)));
                     continue;
                 };
                 let mut beside = running.iter().filter(|it| it.2 == process);
-                prop_assert!(beside.all(|it| it.0 == tool && (!is_culprit || it.1 == tenant)));
+                prop_assert!(beside.all(|it| it.0 == tool && (it.1 == tenant || !is_culprit && &*it.1 != "0" && &*tenant != "0")));
                 prop_assert!(suspects.tools[tool].processes.len() <= most);
                 running.push((tool, tenant, process));
             }

@@ -6,6 +6,7 @@ use axum::{
     http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
+use futures::future::Either;
 use serde::Serialize;
 use toolfleet_protocol::{CallId, Code};
 
@@ -15,8 +16,8 @@ impl IntoResponse for CallJson {
     fn into_response(self) -> Response {
         let size = self.size();
         match self.into_text() {
-            Ok(text) => json(text),
-            Err(parts) => ([(header::CONTENT_LENGTH, size)], json(Body::from_stream(parts))).into_response(),
+            Either::Left(text) => json(text),
+            Either::Right(parts) => ([(header::CONTENT_LENGTH, size)], json(Body::from_stream(parts))).into_response(),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, future::Either, stream};
 use memchr::{memchr, memmem};
 use toolfleet_bus::Error;
 use toolfleet_protocol::{Call, CallError, Envelope, EventLine, lifecycle::State};
@@ -89,13 +89,13 @@ impl CallJson {
     }
 
     /// The text if it is in memory, and else its parts.
-    pub fn into_text(self) -> Result<Bytes, impl Stream<Item = Result<Bytes, Error>> + Send + use<>> {
+    pub fn into_text(self) -> Either<Bytes, impl Stream<Item = Result<Bytes, Error>> + Send + use<>> {
         let (mut left, receipt) = (self.size(), self.receipt);
         let fields = match self.text {
-            Text::Inline(text) => return Ok(text),
+            Text::Inline(text) => return Either::Left(text),
             Text::Stored(stored) => stored.fields.into_stream(),
         };
-        Err(stream::iter([Ok(Bytes::from_static(b"{"))]).chain(fields).inspect_ok(move |part| {
+        Either::Right(stream::iter([Ok(Bytes::from_static(b"{"))]).chain(fields).inspect_ok(move |part| {
             left -= part.len();
             receipt.iter().filter(|_| left == 0).for_each(Receipt::deliver);
         }))

@@ -58,6 +58,7 @@ const ROUTES: &[(&str, For, &str)] = &[
     ("DELETE /v1/cache", Operators, ""),
     ("DELETE /v1/tools/{slug}", Operators, ""),
     ("POST /v1/tools/{slug}/pause", Operators, ""),
+    ("DELETE /v1/upstream-pauses/{id}", Operators, ""),
     ("POST /v1/tools/{slug}/resume", Operators, ""),
     ("POST /v1/calls/{id}/rerun", Operators, ""),
     ("GET /v1/approvals", Operators, ""),

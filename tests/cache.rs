@@ -180,7 +180,8 @@ async fn identical_calls_share_one_run_across_the_fleet() {
     leader.until("chunk").await;
     let mut followers = join_all((0..40).map(|n| [&up, &gateway][n % 2].call("popular", json!({})).stream())).await;
     for follower in &mut followers {
-        assert_eq!(follower.until("waiting").await["reason"], "identical_call");
+        // It may have waited for a slot first.
+        while follower.until("waiting").await["reason"] != "identical_call" {}
     }
     up.api().cancel(followers.pop().unwrap().id()).await.error(200, "cancelled");
     fleet.open_gate("popular");

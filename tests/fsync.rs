@@ -27,10 +27,11 @@ impl Traced {
     }
 }
 
-/// When the first message that holds all of `parts` was on disk: the end of the next sync of the file it went to.
-fn synced_at(trace: &[Traced], parts: &[&str]) -> f64 {
-    let is_stored = |call: &&Traced| call.has(&["pwrite64(", "/streams/", "/msgs/"]) && !call.has(&["/batches/"]);
-    let write = trace.iter().filter(is_stored).find(|call| call.has(parts)).expect("it was written");
+/// When the entry at `place` of a call's log was on disk: the end of the next sync of the file that its page went to.
+fn synced_at(trace: &[Traced], id: &str, place: usize) -> f64 {
+    // Each entry names its call once, and the rest is encrypted.
+    let pages = trace.iter().filter(|call| call.has(&["pwrite64(", "/streams/TF_JOURNAL_", "/msgs/"]));
+    let write = pages.flat_map(|page| page.text.matches(id).map(move |_| page)).nth(place).expect("it was written");
     let file = write.text.split(['<', '>']).nth(1).unwrap();
     let sync = trace.iter().find(|call| call.began >= write.ended && call.has(&["sync(", file, ") = 0"]));
     sync.expect("it was synced").ended
@@ -38,7 +39,7 @@ fn synced_at(trace: &[Traced], parts: &[&str]) -> f64 {
 
 async fn traced_up(fleet: &Fleet) -> Node {
     let calls = "trace=pwrite64,fsync,fdatasync,write,writev,sendto,execve";
-    let options = ["-ff", "--seccomp-bpf", "-ttt", "-T", "-y", "-s", "2000", "-e", calls, "-o", "trace"];
+    let options = ["-ff", "--seccomp-bpf", "-ttt", "-T", "-y", "-s", "100000", "-e", calls, "-o", "trace"];
     fleet.program("strace").args(options).args([TOOLFLEET, "up"]).await
 }
 
@@ -57,20 +58,19 @@ async fn trace_of(fleet: &Fleet, mut traced: Node) -> Vec<Traced> {
 #[tokio::test]
 async fn a_durable_call_is_synced_before_it_is_acknowledged_started_or_answered() {
     let fleet = Fleet::new();
-    fleet.tool("send", "command = ['echo', 'the-tool-runs']");
+    fleet.tool("send", "command = ['true', 'the-tool-runs']");
     let traced = traced_up(&fleet).await;
     let id = traced.call("send", json!({})).detach().await;
     traced.api().finished(&id).await.data();
 
     let trace = trace_of(&fleet, traced).await;
-    let serial = &id[6..];
-    let steps: [(&str, &[&str], &[&str]); 3] = [
-        ("the 202", &[serial, ".call"], &["HTTP/1.1 202"]),
-        ("the tool's start", &[serial, ".log", "started"], &["execve(", "the-tool-runs"]),
-        ("the answer", &[serial, ".log", "finished"], &["HTTP/1.1 200", "the-tool-runs"]),
+    let steps: [(&str, &[&str]); 3] = [
+        ("the 202", &["HTTP/1.1 202"]),
+        ("the tool's start", &["execve(", "the-tool-runs"]),
+        ("the answer", &["HTTP/1.1 200", &id, "finished"]),
     ];
-    for (name, message, promise) in steps {
-        let lead = trace.iter().find(|call| call.has(promise)).expect(name).began - synced_at(&trace, message);
+    for (place, (name, promise)) in steps.into_iter().enumerate() {
+        let lead = trace.iter().find(|call| call.has(promise)).expect(name).began - synced_at(&trace, &id, place);
         eprintln!("{name} came {:.3} ms after its fsync", lead * 1000.0);
         assert!(lead > 0.0, "{name} came before its fsync");
     }
@@ -80,9 +80,6 @@ async fn a_durable_call_is_synced_before_it_is_acknowledged_started_or_answered(
 async fn calls_that_share_an_fsync_are_answered_after_it() {
     let fleet = Fleet::new();
     let traced = traced_up(&fleet).await;
-    let link = |index| fleet.path(format!(".toolfleet/nats/jetstream/$G/streams/TF_DURABLE_{index}/batches"));
-    until("batches to be staged in memory", async || (0..4).all(|index| link(index).is_symlink())).await;
-    let staging = fs::read_link(link(0)).unwrap();
     let call = async |_| {
         let call = traced.call("add_two_numbers", json!({"a": 1, "b": 2}));
         call.header("Prefer", "respond-async, wait=60").await.id().to_owned()
@@ -90,10 +87,11 @@ async fn calls_that_share_an_fsync_are_answered_after_it() {
     let ids: Vec<_> = stream::iter(0..200).map(call).buffer_unordered(50).collect().await;
 
     let trace = trace_of(&fleet, traced).await;
-    assert!(trace.iter().any(|call| call.has(&["pwrite64(", "/streams/", "Nats-Batch-Id", "finished"])));
-    for id in ids {
-        let answer = trace.iter().find(|call| call.has(&["HTTP/1.1 200", &id])).expect("it was answered");
-        assert!(answer.began > synced_at(&trace, &[&id, ".log", "finished"]), "{id} was answered before its fsync");
+    let pages = || trace.iter().filter(|call| call.has(&["pwrite64(", "/streams/TF_JOURNAL_"]));
+    assert!(pages().any(|page| ids.iter().filter(|id| page.has(&[id])).count() > 1), "no calls shared a page");
+    for id in &ids {
+        let answer = trace.iter().find(|call| call.has(&["HTTP/1.1 200", id])).expect("it was answered");
+        let last = pages().map(|page| page.text.matches(id).count()).sum::<usize>() - 1;
+        assert!(last > 0 && answer.began > synced_at(&trace, id, last), "{id} was answered before its fsync");
     }
-    until("the scratch folder to go", async || !staging.exists() && !link(0).is_symlink()).await;
 }

@@ -141,6 +141,8 @@ async fn totals_add_up_over_workers_and_keep_those_that_left() {
     let _second = fleet.worker().await;
     gateway.call("lookup", json!({"q": "b"})).await.data();
 
+    totals(3).await;
+    until("the heartbeat", async || load(&gateway, "lookup").await["totals"]["attempts"] == 3).await;
     let totals = totals(3).await;
     assert_eq!(totals["failed"], json!({"tool_failed": 1}));
     assert_eq!([&totals["taken"], &totals["attempts"], &totals["cache_hits"]], [4, 3, 1]);

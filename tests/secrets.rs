@@ -71,7 +71,7 @@ async fn no_secret_reaches_a_caller_a_log_a_trace_or_the_disk() {
     let password = file("nats-url").rsplit_once('@').unwrap().0.rsplit(':').next().unwrap().to_owned();
     let store = fs::read_dir(fleet.path(".toolfleet")).unwrap().flatten().find(|entry| entry.path().is_dir()).unwrap();
     let store = store.path().to_str().unwrap().to_owned();
-    assert!(!fleet.files_with(&store, "[secret]").is_empty());
+    assert!(!fleet.files_with(&store, "tell").is_empty());
     for secret in [OWN, FOREIGN, TOKEN, &key, &file("admin-key"), &file("secret-key"), &password] {
         let found = [fleet.files_with("logs", secret), fleet.files_with(&store, secret)].concat();
         assert!(found.is_empty(), "{secret} is in {found:?}");

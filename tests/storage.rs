@@ -8,12 +8,9 @@ async fn is_stored(gateway: &Node, id: &str) -> bool {
     gateway.get(&format!("/v1/calls/{id}")).await.status == 200
 }
 
-/// How many messages the streams whose name starts with `prefix` hold.
-async fn messages(nats: &Nats, prefix: &str) -> u64 {
-    let report = nats.monitor("/jsz?streams=true").await;
-    let streams = report["account_details"][0]["stream_detail"].as_array().unwrap().iter();
-    let named = streams.filter(|stream| stream["name"].as_str().unwrap().starts_with(prefix));
-    named.map(|stream| stream["state"]["messages"].as_u64().unwrap()).sum()
+/// Whether any page of the journal names the call.
+async fn is_in_a_page(nats: &Nats, id: &str) -> bool {
+    nats.contents().await.iter().any(|message| message.starts_with("TF_JOURNAL") && message.contains(id))
 }
 
 async fn flood(count: usize, call: impl Fn() -> Request) {
@@ -29,13 +26,14 @@ async fn finished_calls_age_out_and_unfinished_ones_do_not() {
     let gateway = fleet.gateway().args(["--keep-durable-for", "1s", "--keep-quick-for", "1s"]).await;
     let held = gateway.call("held", json!({})).detach().await;
     let date = || gateway.call("current_date", json!({}));
-    for call in [date().await, date().header("Idempotency-Key", "k").await] {
+    let calls = [date().await, date().header("Idempotency-Key", "k").await];
+    for call in &calls {
         until("the call to age out", async || !is_stored(&gateway, call.id()).await).await;
     }
     assert!(is_stored(&gateway, &held).await);
     fleet.open_gate("held");
-    for streams in ["TF_QUICK", "TF_DURABLE", "TF_KEYED"] {
-        until("nothing to be left", async || messages(&nats, streams).await == 0).await;
+    for id in calls.iter().map(Answer::id).chain([&*held]) {
+        until("nothing to be left", async || !is_in_a_page(&nats, id).await).await;
     }
 }
 
@@ -61,25 +59,25 @@ async fn a_flood_evicts_only_finished_calls_of_its_own_kind() {
         (quick().await, durable().await, quick().header("Idempotency-Key", "k").await);
 
     flood(200, quick).await;
-    until("quick calls to go", async || messages(&nats, "TF_QUICK").await < 100).await;
+    until("quick calls to go", async || !is_in_a_page(&nats, first_quick.id()).await).await;
     assert!(!is_stored(&gateway, first_quick.id()).await && is_stored(&gateway, first_durable.id()).await);
 
-    // These lie behind an unfinished call of their own queue.
+    // These lie behind an unfinished call, which is carried forward once enough has been written after it.
     flood(200, durable).await;
-    let next_to_go = durable().await;
-    flood(12, durable).await;
-    until("durable calls to go", async || messages(&nats, "TF_DURABLE").await < 150).await;
-    assert!(!is_stored(&gateway, first_durable.id()).await && is_stored(&gateway, keyed.id()).await);
+    until("durable calls to go", async || !is_stored(&gateway, first_durable.id()).await).await;
+    flood(64, || durable().field("arguments", json!({"path": "now", "pad": "x".repeat(100_000)}))).await;
+    until("their pages to go", async || {
+        durable().await.status == 200 && !is_in_a_page(&nats, first_durable.id()).await
+    })
+    .await;
+    assert!(is_stored(&gateway, keyed.id()).await);
 
     // The oldest call of all has only just ended, so it is not the next to go.
-    for _ in 0..3 {
-        // Each has the sweeper look at the streams again.
-        api.get("/v1/status").await;
-    }
     api.cancel(&held).await.error(200, "cancelled");
-    flood(12, durable).await;
-    until("an earlier ending to go", async || !is_stored(&gateway, next_to_go.id()).await).await;
-    assert!(is_stored(&gateway, &held).await);
+    flood(4, durable).await;
+    let mut events = api.events(&held, None).await;
+    events.finish().await;
+    assert_eq!(events.kinds(), ["accepted", "started", "finished"]);
 }
 
 #[tokio::test]
@@ -115,23 +113,25 @@ async fn a_small_disk_refuses_calls_in_time_and_recovers() {
 
 #[tokio::test]
 async fn a_tenant_that_fills_a_bound_shuts_out_only_itself() {
-    for (bound, value, bytes, named) in [
-        ("--max-disk", "8MB", 100_000, "of disk"),
-        ("--max-disk", "8MB", 400_000, "of disk"),
-        ("--max-calls", "60", 1, "idempotency keys"),
+    for (bound, value, bytes, tool, named) in [
+        ("--max-disk", "8MB", 100_000, "add_two_numbers", "of disk"),
+        ("--max-disk", "8MB", 400_000, "add_two_numbers", "of disk"),
+        ("--max-calls", "60", 1, "guarded", "60 unfinished calls"),
     ] {
         let fleet = Fleet::new();
+        fleet.script("guarded", "approval = true", "true");
         let up = fleet.up().args([bound, value]).await;
         let send = |tenant: &str, key: usize, bytes: usize| {
-            let call = up.call("add_two_numbers", json!({"a": 1, "b": 2, "pad": "x".repeat(bytes)}));
+            let call =
+                up.call(tool, json!({"a": 1, "b": 2, "pad": "x".repeat(bytes)})).header("Prefer", "respond-async");
             call.header("Toolfleet-Tenant", tenant).header("Idempotency-Key", &key.to_string())
         };
         let mut key = 0;
-        while send("greedy", key, bytes).await.status == 200 {
+        while send("greedy", key, bytes).await.status == 202 {
             key += 1;
         }
         assert_contains(send("greedy", key, bytes).await.error(429, "overloaded"), named);
-        assert_eq!(send("modest", 0, bytes).await.data()["sum"], 3);
+        assert_eq!(send("modest", 0, bytes).await.status, 202);
         assert_contains(send("greedy", key, bytes).await.error(429, "overloaded"), named);
     }
 }

@@ -12,4 +12,4 @@ pub mod service;
 pub use rest::openapi;
 pub use server::{Gateway, Settings};
 pub use service::Service;
-pub use toolfleet_bus::Room;
+pub use toolfleet_bus::StorageLimits;

@@ -5,7 +5,7 @@ use std::{io, sync::Arc, time::Duration};
 use axum::{Router, serve::Listener};
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use toolfleet_bus::{Bus, Error, Keyring, Room};
+use toolfleet_bus::{Bus, Error, Keyring, StorageLimits};
 
 use crate::{Service, connection, mcp, rest};
 
@@ -17,7 +17,7 @@ pub struct Settings {
     pub keyring: Keyring,
     /// Where users' browsers reach the gateway, with no `/` at the end.
     pub public_url: String,
-    pub room: Room,
+    pub storage: StorageLimits,
     /// The names, besides those of loopback, that `/mcp` accepts in `Host` and `Origin`.
     pub mcp_hosts: Vec<String>,
     /// How long a stream may be silent. Keep it below the read timeout of any proxy in front.
@@ -40,7 +40,7 @@ impl Settings {
             admin_key,
             keyring: Keyring::default(),
             public_url: "http://127.0.0.1:7700".into(),
-            room: Room::default(),
+            storage: StorageLimits::default(),
             mcp_hosts: Vec::new(),
             keep_alive: Duration::from_secs(15),
             stall_timeout: Duration::from_secs(30),
@@ -91,7 +91,7 @@ impl Gateway {
         };
         let drain = async {
             stop.await;
-            service.draining().cancel();
+            service.begin_drain();
             tokio::time::sleep(settings.drain_delay).await;
         };
         tokio::select! {

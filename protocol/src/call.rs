@@ -2,18 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CallError, CallId, Decision, Effect, Json, Slug, Tenant, Timestamp, Version, WaitReason, Waiting};
+use crate::{CallError, CallId, Effect, Json, Rate, Slug, Tenant, Timestamp, Version, WaitReason, Waiting};
 
 /// All that is queued with a call besides its arguments. It never holds a secret.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Envelope {
-    /// The format of this envelope; a worker leaves newer ones to newer workers.
-    pub v: u32,
     pub id: CallId,
     pub tool: Slug,
     /// The definition that the arguments were checked against, and its effect.
     pub version: Version,
     pub effect: Effect,
+    pub max_attempts: u32,
     pub tenant: Tenant,
     pub agent: Agent,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -35,28 +34,19 @@ pub struct Envelope {
     /// A wait that was certain on acceptance, and so follows `accepted` as an event.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting: Option<Waiting>,
+    /// The slowest rate that all of the tenant's calls of this tool must pass. It tells how long a backlog takes.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub approved: Option<Box<Approved>>,
+    pub rate: Option<Rate>,
     /// Where users reach the gateway, for a tool that may have to ask for a connection.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gateway_url: Option<String>,
 }
 
 impl Envelope {
-    pub const FORMAT: u32 = 1;
-
-    /// Whether this is the envelope of a call as it was set aside for an operator to decide on.
-    pub fn is_held(&self) -> bool {
-        self.approved.is_none() && self.waiting.as_ref().is_some_and(|waiting| waiting.reason == WaitReason::Approval)
+    /// Whether the call starts only once an operator has approved it.
+    pub fn needs_approval(&self) -> bool {
+        self.waiting.as_ref().is_some_and(|waiting| waiting.reason == WaitReason::Approval)
     }
-}
-
-/// What the queue entry of an approved call carries.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Approved {
-    /// The sequence of the message that held the call.
-    pub after: u64,
-    pub decision: Decision,
 }
 
 /// Who made a call.
@@ -139,9 +129,13 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn unfinished(envelope: &Envelope, status: Status, attempts: u32) -> Self {
-        let (id, tool) = (Some(envelope.id), Some(envelope.tool.clone()));
+    pub fn new(id: CallId, tool: Slug, status: Status, attempts: u32) -> Self {
+        let (id, tool) = (Some(id), Some(tool));
         Self { id, tool, status, successful: false, data: None, error: None, attempts, cached: false }
+    }
+
+    pub fn unfinished(envelope: &Envelope, status: Status, attempts: u32) -> Self {
+        Self::new(envelope.id, envelope.tool.clone(), status, attempts)
     }
 
     pub fn succeeded(envelope: &Envelope, attempts: u32, data: Json) -> Self {

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::bounds;
 
+// Pages store a code by its position, so new ones go at the end.
 /// What went wrong, for programs to match on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
     Unauthorized,

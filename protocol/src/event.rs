@@ -72,6 +72,8 @@ pub enum WaitReason {
     IdenticalCall,
     /// An operator has paused the tool.
     Paused,
+    /// The tool's workers are busy, or the tenant has its share of them.
+    Slot,
 }
 
 impl WaitReason {
@@ -204,7 +206,7 @@ mod tests {
     fn every_event_survives_its_line() {
         let call = Call::refused(None, CallError::new(Code::Timeout, "line one\nline two"));
         let all = [
-            Event::Accepted { id: CallId::keyed(0, &["k"]) },
+            Event::Accepted { id: CallId::keyed("", "", "", "", "k") },
             Event::Waiting(Waiting {
                 reason: WaitReason::Retry,
                 message: "soon".into(),

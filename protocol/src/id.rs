@@ -1,12 +1,21 @@
-//! A call's id, which also says where its log is kept and which gateway waits for it.
+//! The ids of calls and of processes. A call's id also says where its log is kept.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, num::NonZeroU64, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
 
 const DIGITS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
+/// The value of each byte that is a digit, and 255 for the others.
+const VALUES: [u8; 256] = {
+    let (mut values, mut value) = ([u8::MAX; 256], 0);
+    while value < DIGITS.len() {
+        values[DIGITS[value] as usize] = value as u8;
+        value += 1;
+    }
+    values
+};
 
 /// How a call is stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema)]
@@ -36,83 +45,57 @@ impl Class {
     }
 }
 
-/// Marks the calls of one gateway, so that one subscription brings it all their events.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Route([u8; 4]);
+/// Names one run of a gateway or worker.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ProcessId(pub NonZeroU64);
 
-impl Route {
+impl ProcessId {
     pub fn random() -> Self {
-        let mut route = [0; 4];
-        write_digits(&mut route, fastrand::u128(..));
-        Self(route)
-    }
-
-    pub fn as_str(&self) -> &str {
-        ascii(&self.0)
+        Self(NonZeroU64::MIN.saturating_add(fastrand::u64(..(1 << 48) - 1)))
     }
 }
 
-/// 26 characters: class, shard, route (4) and a serial (20).
+impl fmt::Display for ProcessId {
+    fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(to, "{:012x}", self.0)
+    }
+}
+
+/// 26 characters: the class, and then either the time and random digits, or a digest of an idempotency key.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, utoipa::ToSchema)]
 #[schema(value_type = String)]
 pub struct CallId([u8; 26]);
 
 impl CallId {
-    pub fn fresh(class: Class, shard: u8, route: Route, now: Timestamp) -> Self {
-        let mut id = Self::blank(class, shard);
-        id.0[2..6].copy_from_slice(&route.0);
-        write_digits(&mut id.0[6..15], (now.micros() / 1000).into());
-        write_digits(&mut id.0[15..], fastrand::u128(..));
-        id
-    }
-
-    /// The one id for an idempotency key, given with all that scopes it.
-    pub fn keyed(shard: u8, scope_and_key: &[&str]) -> Self {
-        let digest = blake3::hash(&serde_json::to_vec(scope_and_key).expect("texts are JSON"));
-        let mut id = Self::blank(Class::Keyed, shard);
-        write_digits(&mut id.0[2..], u128::from_le_bytes(*digest.as_bytes().first_chunk().expect("32 bytes")));
-        id
-    }
-
-    fn blank(class: Class, shard: u8) -> Self {
-        let mut id = [b'0'; 26];
-        id[0] = class.letter() as u8;
-        write_digits(&mut id[1..2], shard.into());
+    pub fn fresh(class: Class, now: Timestamp) -> Self {
+        let mut id = [class.letter() as u8; 26];
+        write_digits(&mut id[1..10], (now.micros() / 1000).into());
+        write_digits(&mut id[10..], fastrand::u128(..));
         Self(id)
     }
 
-    /// Joins what [`CallId::parts`] split.
-    pub fn from_parts(parts: [&str; 3]) -> Option<Self> {
-        let mut id = [0; 26];
-        let mut rest = &mut id[..];
-        for part in parts {
-            rest.split_off_mut(..part.len())?.copy_from_slice(part.as_bytes());
-        }
-        let is_digit = |byte: &u8| matches!(byte, b'0'..=b'9' | b'a'..=b'h' | b'j' | b'k' | b'm' | b'n' | b'p'..=b't' | b'v'..=b'z');
-        (id.iter().all(is_digit) && Class::from_letter(id[0].into()).is_some()).then_some(Self(id))
-    }
-
-    /// Class with shard, route, and serial.
-    pub fn parts(&self) -> [&str; 3] {
-        let text = self.as_str();
-        [&text[..2], &text[2..6], &text[6..]]
+    /// The one id for an idempotency key. `agent` is the agent's id, or an operator's name.
+    ///
+    /// Stored calls are found by it, so the way that it is made must never change.
+    pub fn keyed(tenant: &str, agent: &str, user: &str, tool: &str, key: &str) -> Self {
+        let digest = blake3::hash(&serde_json::to_vec(&[tenant, agent, user, tool, key]).expect("texts are JSON"));
+        let mut id = [Class::Keyed.letter() as u8; 26];
+        write_digits(&mut id[1..2], (blake3::hash(tool.as_bytes()).as_bytes()[0] % 4).into());
+        write_digits(&mut id[2..], u128::from_le_bytes(*digest.as_bytes().first_chunk().expect("32 bytes")));
+        Self(id)
     }
 
     pub fn class(self) -> Class {
         Class::from_letter(self.0[0].into()).expect("checked when made")
     }
 
-    pub fn shard(self) -> u8 {
-        DIGITS.iter().position(|digit| *digit == self.0[1]).expect("checked when made") as u8
-    }
-
-    /// The first two characters of every id of this class and shard.
-    pub fn prefix(class: Class, shard: u8) -> String {
-        Self::blank(class, shard).parts()[0].to_owned()
+    /// The id's last 55 bits, which are evenly spread. They pick its partition, and stand for it in indexes.
+    pub fn hash(self) -> u64 {
+        self.0[15..].iter().fold(0, |hash, digit| hash << 5 | u64::from(VALUES[usize::from(*digit)]))
     }
 
     pub fn as_str(&self) -> &str {
-        ascii(&self.0)
+        std::str::from_utf8(&self.0).expect("digits are ASCII")
     }
 }
 
@@ -123,15 +106,14 @@ fn write_digits(places: &mut [u8], mut number: u128) {
     }
 }
 
-fn ascii(digits: &[u8]) -> &str {
-    std::str::from_utf8(digits).expect("digits are ASCII")
-}
-
 impl FromStr for CallId {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Self::from_parts([text, "", ""]).ok_or("not a call id")
+        let is_id = |id: &[u8; 26]| {
+            id.iter().all(|byte| VALUES[usize::from(*byte)] < 32) && Class::from_letter(id[0].into()).is_some()
+        };
+        text.as_bytes().try_into().ok().filter(is_id).map(Self).ok_or("not a call id")
     }
 }
 
@@ -164,18 +146,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_id_tells_its_class_shard_and_route() {
-        let route = Route::random();
-        for shard in 0..32 {
-            let id: CallId = CallId::fresh(Class::Durable, shard, route, Timestamp::now()).as_str().parse().unwrap();
-            assert_eq!((id.class(), id.shard(), id.parts()[1]), (Class::Durable, shard, route.as_str()));
+    fn an_id_tells_its_class() {
+        for class in Class::ALL {
+            assert_eq!(CallId::fresh(class, Timestamp::now()).as_str().parse::<CallId>().unwrap().class(), class);
         }
     }
 
     #[test]
     fn a_key_cannot_borrow_from_its_scope() {
-        assert_eq!(CallId::keyed(1, &["ann", "k"]), CallId::keyed(1, &["ann", "k"]));
-        assert_ne!(CallId::keyed(1, &["ann", "k"]), CallId::keyed(1, &["an", "nk"]));
+        let id = |user, tool| CallId::keyed("acme", "bot", user, tool, "k");
+        assert_eq!(id("ann", "send"), id("ann", "send"));
+        assert_ne!(id("ann", "send"), id("an", "nsend"));
     }
 
     #[test]

@@ -24,12 +24,12 @@ mod tool;
 
 pub use access::{AgentSettings, Globs, OperatorSettings};
 pub use activity::{Activity, Totals};
-pub use call::{Agent, Approved, Call, Envelope, Status, Trace};
+pub use call::{Agent, Call, Envelope, Status, Trace};
 pub use error::{CallError, Code};
 pub use event::{Chunk, Decision, Event, EventLine, Events, Progress, WaitReason, Waiting};
 pub use failure::{Failure, FailureKind};
 pub use file::{FileForm, FileInfo, FileReference};
-pub use id::{CallId, Class, Route};
+pub use id::{CallId, Class, ProcessId};
 pub use json::{Json, JsonError, is_escaped, well_formed};
 pub use limit::{Limit, Rate, Rule, Scope, SharedBy};
 pub use names::{AccountName, InvalidName, Slug, Tenant};

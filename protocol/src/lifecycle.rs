@@ -4,23 +4,31 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CallError, Code, Effect, Failure, FailureKind, Status, Timestamp};
+use crate::{Call, CallError, Code, Effect, Failure, FailureKind, ProcessId, Status, Timestamp};
 
 /// Where a call stands. Every record of its log carries one, so the last record alone decides what may happen next.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct State {
     pub status: Status,
     /// How many attempts have started.
     pub attempts: u32,
-    /// The worker that last held the call.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub worker: Option<String>,
+    /// The worker that has the call, running or waiting.
+    pub worker: Option<ProcessId>,
     /// The end of a backoff, which whoever takes the call over respects.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Timestamp>,
+    /// Whether an attempt went down with its worker.
+    pub lost_a_worker: bool,
     /// Why a finished call failed.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Code>,
+    /// Whether a finished call's result came from the cache.
+    pub cached: bool,
+}
+
+impl State {
+    pub fn of_ending(call: &Call) -> Self {
+        let error = call.error.as_ref().map(|error| error.code);
+        Self { status: Status::Finished, attempts: call.attempts, error, cached: call.cached, ..Self::default() }
+    }
 }
 
 /// What a worker does about an attempt that gave no result.
@@ -92,6 +100,8 @@ pub enum Interruption {
     /// A limit will hold the call back until after its deadline.
     NoTurnInTime,
     ToolRemoved,
+    /// There was no room to store what the call had to say.
+    StoreFull,
 }
 
 impl Interruption {
@@ -106,6 +116,9 @@ impl Interruption {
             Self::Undecided => (Code::Timeout, "the call's deadline passed before an operator approved it"),
             Self::NoTurnInTime => (Code::Timeout, "a limit holds the call back until after its deadline"),
             Self::ToolRemoved => (Code::ToolChanged, "the tool was removed"),
+            Self::StoreFull => {
+                (Code::TooLarge, "the call's output was dropped, since calls have filled their limit of storage")
+            }
         };
         // A `write` is only ever queued again when its attempt certainly had no effect.
         ending(code, message, running && effect == Effect::Write, code == Code::Timeout)

@@ -1,9 +1,10 @@
-//! Absolute time, the same on every machine of a fleet up to clock skew.
+//! Absolute time, on a clock that all processes of a fleet share.
 
 use std::{
     fmt,
     ops::{Add, Sub},
     str::FromStr,
+    sync::atomic::{AtomicI64, Ordering::Relaxed},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -12,14 +13,24 @@ use serde::{Deserialize, Serialize};
 /// The last instant that RFC 3339 can write.
 const YEAR_9999: u64 = 253_402_300_799_000_000;
 
-/// A moment, to the microsecond. Written as RFC 3339.
+/// The microseconds by which the fleet's clock is ahead of this machine's.
+static CLOCK_OFFSET: AtomicI64 = AtomicI64::new(0);
+
+/// A moment, to the microsecond. Written as RFC 3339 in text, and as a number in binary formats.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, utoipa::ToSchema)]
 #[schema(value_type = String, format = DateTime)]
 pub struct Timestamp(u64);
 
 impl Timestamp {
+    pub const MAX: Self = Self(YEAR_9999);
+
     pub fn now() -> Self {
-        SystemTime::now().into()
+        Self(Self::from(SystemTime::now()).0.saturating_add_signed(CLOCK_OFFSET.load(Relaxed)))
+    }
+
+    /// Moves what [`Timestamp::now`] gives in this process, and tells how far that now is from the machine's clock.
+    pub fn adjust_clock(micros: i64) -> i64 {
+        CLOCK_OFFSET.fetch_add(micros, Relaxed) + micros
     }
 
     pub fn from_micros(since_epoch: u64) -> Self {
@@ -97,12 +108,16 @@ impl FromStr for Timestamp {
 
 impl Serialize for Timestamp {
     fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_str(self)
+        if to.is_human_readable() { to.collect_str(self) } else { to.serialize_u64(self.0) }
     }
 }
 
 impl<'de> Deserialize<'de> for Timestamp {
     fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        crate::names::parse_text(from)
+        if from.is_human_readable() {
+            crate::names::parse_text(from)
+        } else {
+            u64::deserialize(from).map(Self::from_micros)
+        }
     }
 }

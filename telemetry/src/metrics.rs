@@ -11,7 +11,7 @@ use opentelemetry::{
     metrics::{BoundCounter, BoundHistogram, Counter, Histogram},
 };
 use parking_lot::RwLock;
-use toolfleet_protocol::{Code, Envelope, Slug, Tenant, WaitReason};
+use toolfleet_protocol::{Code, Slug, Tenant, Timestamp, WaitReason};
 
 use crate::names;
 
@@ -65,9 +65,9 @@ type Lanes = HashMap<(Option<Slug>, Option<Tenant>), Arc<LaneMeter>>;
 static LANES: LazyLock<RwLock<Lanes>> = LazyLock::new(RwLock::default);
 
 /// Counts a call. Only one process succeeds in storing its ending, so reporting it there counts it once.
-pub fn call_ended(call: &Envelope, error: Option<Code>, cached: bool) {
-    let lane = LaneMeter::of(Some(&call.tool), &call.tenant);
-    lane.call_duration.record(call.accepted_at.elapsed().as_secs_f64());
+pub fn call_ended(tool: &Slug, tenant: &Tenant, accepted_at: Timestamp, error: Option<Code>, cached: bool) {
+    let lane = LaneMeter::of(Some(tool), tenant);
+    lane.call_duration.record(accepted_at.elapsed().as_secs_f64());
     match error {
         Some(code) => ALL.calls.add(1, &lane.labels_and(names::OUTCOME_LABEL, code)),
         None if cached => lane.cached.add(1),

@@ -25,8 +25,13 @@ enum Phase {
 }
 
 impl<'a> Processing<'a> {
-    pub fn delivered(lane: &'a LaneReport, call: &'a Envelope, worker: &str, repeated: bool) -> Self {
-        let now = Timestamp::now();
+    pub fn new(lane: &'a LaneReport, call: &'a Envelope) -> Self {
+        Self { lane, call, phase: Phase::Between, phase_began_at: call.accepted_at, phase_span: None, span: None }
+    }
+
+    /// The call has left the queue, and has a slot.
+    pub fn delivered(&mut self, worker: &str, repeated: bool) {
+        let (lane, call, now) = (self.lane, self.call, Timestamp::now());
         let mut activity = lane.activity.lock();
         activity.last_call_at = now;
         // What a later delivery waited for is not the queue.
@@ -36,7 +41,7 @@ impl<'a> Processing<'a> {
             lane.meter.left_the_queue(now - call.accepted_at);
         }
         drop(activity);
-        let span = Span::remote(call.trace.as_ref()).map(|sender| {
+        self.span = Span::remote(call.trace.as_ref()).map(|sender| {
             if !repeated {
                 sender.child(format!("queue {}", call.tool), SpanKind::Internal, call.accepted_at.min(now));
             }
@@ -46,7 +51,6 @@ impl<'a> Processing<'a> {
             span.set(names::REDELIVERED, repeated);
             span
         });
-        Self { lane, call, phase: Phase::Between, phase_began_at: now, phase_span: None, span }
     }
 
     pub fn waits(&mut self, reason: WaitReason) {
@@ -85,12 +89,6 @@ impl<'a> Processing<'a> {
 
     pub fn ended(&mut self, error: Option<Code>, cached: bool) {
         self.cut_short();
-        let totals = &mut self.lane.activity.lock().totals;
-        match error {
-            Some(code) => *totals.failed.entry(code.to_string()).or_default() += 1,
-            None => totals.succeeded += 1,
-        }
-        totals.cache_hits += u64::from(cached);
         if let Some(span) = &self.span {
             span.set(names::CACHED, cached);
             error.iter().for_each(|error| span.fail(error));

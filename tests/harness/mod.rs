@@ -129,9 +129,7 @@ impl Drop for Fleet {
     fn drop(&mut self) {
         // Again and again, since a script may start another child meanwhile.
         while let processes @ [_, ..] = &self.processes()[..] {
-            // What tidies up after an `up` ends by itself.
-            let others = processes.iter().filter(|pid| !pid.proc("cmdline").contains("/dev/shm/toolfleet-"));
-            others.for_each(|pid| pid.signal(Signal::SIGKILL));
+            processes.iter().for_each(|pid| pid.signal(Signal::SIGKILL));
             std::thread::sleep(Duration::from_millis(5));
         }
         if std::thread::panicking() {

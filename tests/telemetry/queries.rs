@@ -23,12 +23,12 @@ fn expected() -> Value {
     let (some_time, an_attempt) = (json!([1e-6, 300]), json!([0.1, 300]));
     json!({
         "fleet": {
-            "Workers": 1, "Calls": 12, "Failed": 2.0 / 12.0, "Backlog": 5, "Slots in use": 0.25, "Load errors": 1,
+            "Workers": 1, "Calls": 12, "Failed": 2.0 / 12.0, "Backlog": 7, "Slots in use": 0.25, "Load errors": 1,
             "Calls by outcome": {"ok": 8, "cached": 2, "tool_failed": 1, "outcome_unknown": 1},
             "Busiest tools": {"add_two_numbers": 6, "lookup": 5, "send": 1},
             "Time to finish/median": some_time, "Time to finish/p99": an_attempt,
             "Longest queue waits (p95)": {"add_two_numbers": some_time, "lookup": some_time, "send": some_time},
-            "Demand": {"lookup": 1, "orphan": 2},
+            "Demand": {"lookup": 1, "orphan": 4},
             "Age of the backlog": {"lookup": some_time, "orphan": an_attempt},
             "Waits": {"retry": 1, "paused": 3},
             "Refusals": {"invalid_arguments": 1, "overloaded": 1},
@@ -50,7 +50,7 @@ fn expected() -> Value {
             "Calls by tenant": {"acme": 4, "beta": 1},
         },
         "tenant": {
-            "$tenant": ["acme", "beta"],
+            "$tenant": ["acme", "beta", "gamma"],
             "Calls": 10, "Run time": [0.3, 300], "Unfinished": 4, "Refused": 1,
             "Calls by outcome": {"ok": 8, "cached": 2},
             "Calls by tool": {"add_two_numbers": 6, "lookup": 4},
@@ -61,11 +61,11 @@ fn expected() -> Value {
         },
         "alerts": {
             "ToolfleetSilent": {},
-            "ToolfleetToolHasNoWorker": {"orphan": 2},
+            "ToolfleetToolHasNoWorker": {"orphan": 4},
             "ToolfleetBacklogIsOld": {"orphan": an_attempt},
             "ToolfleetToolIsFailing": {"lookup": 0.2, "send": 1},
             "ToolfleetOutcomeUnknown": {"send": 1},
-            "ToolfleetRefusesCalls": {"overloaded beta": 1},
+            "ToolfleetRefusesCalls": {"overloaded gamma": 1},
             "ToolfleetLoadErrors": 1,
             "ToolfleetToolStaysPaused": {"lookup": 1},
         },
@@ -73,7 +73,7 @@ fn expected() -> Value {
 }
 
 /// Ends with `lookup` paused, one of its calls running and three waiting. Gives their ids.
-async fn round(name: &str, up: &Node, strict: &Node) -> Vec<String> {
+async fn round(name: &str, up: &Node, other: &Node) -> Vec<String> {
     let call = |tenant, slug, arguments| up.call(slug, arguments).header("Toolfleet-Tenant", tenant);
     let lookup = |tenant, kind: &str| call(tenant, "lookup", json!({"kind": kind, "round": name}));
     for _ in 0..6 {
@@ -85,7 +85,7 @@ async fn round(name: &str, up: &Node, strict: &Node) -> Vec<String> {
     lookup("beta", "missing").await.error(200, "tool_failed");
     call("beta", "send", json!({})).await.error(200, "outcome_unknown");
     call("acme", "add_two_numbers", json!({})).await.error(422, "invalid_arguments");
-    strict.call("orphan", json!({})).header("Toolfleet-Tenant", "beta").await.error(429, "overloaded");
+    other.call("orphan", json!({})).header("Toolfleet-Tenant", "gamma").await.error(429, "overloaded");
 
     let mut ids = vec![lookup("acme", "hanging").detach().await];
     up.api().events(&ids[0], None).await.until("started").await;
@@ -102,18 +102,19 @@ async fn every_dashboard_and_alert_query_gives_the_numbers_of_a_known_load() {
     let fleet = Fleet::new();
     let store = Store::start(&fleet).await;
     let (release, upstream) = write_tools(&fleet).await;
-    let up = store.watch(fleet.up()).args(["--slots", "4"]).await;
+    let limit = ["--max-queued-per-tenant", "4"];
+    let up = store.watch(fleet.up()).args(["--slots", "4"]).args(limit).await;
     // Reports the same gauges, which a query must not add up.
-    let strict = store.watch(fleet.gateway()).args(["--max-queued-per-tenant", "1"]).await;
+    let other = store.watch(fleet.gateway()).args(limit).await;
     fleet.write("elsewhere/orphan/toolkit.toml", "[tools.orphan]\ndescription = 'x'\ncommand = ['true']");
     fleet.toolfleet(["publish", "--tools", "elsewhere"]).run().await.text();
-    for _ in 0..2 {
-        up.call("orphan", json!({})).header("Toolfleet-Tenant", "beta").detach().await;
+    for _ in 0..4 {
+        up.call("orphan", json!({})).header("Toolfleet-Tenant", "gamma").detach().await;
     }
-    until("both", async || strict.get("/v1/demand?tools=orphan").await["demand"] == 2).await;
+    until("all four", async || other.get("/v1/demand?tools=orphan").await["demand"] == 4).await;
 
     // A rate needs each series to have a value before the load, which a first round gives it.
-    let held = round("first", &up, &strict).await;
+    let held = round("first", &up, &other).await;
     upstream.has_received(5).await;
     release.send_replace(());
     up.api().post("/v1/tools/lookup/resume", json!({})).await;
@@ -123,7 +124,7 @@ async fn every_dashboard_and_alert_query_gives_the_numbers_of_a_known_load() {
     let first_round_is_stored = "sum(toolfleet_calls_total) == 16 and sum(toolfleet_refusals_total) == 2";
     until("the first round", async || !store.query(first_round_is_stored, now()).await.is_empty()).await;
     let began_at = now();
-    round("second", &up, &strict).await;
+    round("second", &up, &other).await;
 
     let (expected, queries, waiting_since) = (expected(), queries(), Instant::now());
     let names = expected.as_object().unwrap().values().map(|names| names.as_object().unwrap().len());

@@ -1,4 +1,4 @@
-//! Pulls calls, applies limits and the cache, and runs them through the [`Tool`] trait.
+//! Takes calls, applies limits and the cache, and runs them through the [`Tool`] trait.
 //!
 //! This is also the library for tools written in Rust: make them with [`RustTool`], and serve them with [`Worker`].
 
@@ -10,7 +10,7 @@ mod http;
 mod intake;
 mod job;
 mod limits;
-mod pace;
+mod offers;
 mod roster;
 mod slots;
 mod tool;
@@ -21,4 +21,4 @@ pub use http::{http_client, install_tls_provider};
 pub use tool::{Connection, Context, Run, RustTool, Scrubber, Secret, Storage, Store, Tool, Toolset, builtin_tools};
 pub use toolfleet_bus::{Bus, Keyring, Settings as BusSettings};
 pub use toolfleet_protocol::{Definition, Effect, Failure, FailureKind, Json, Progress};
-pub use worker::{Settings, Worker};
+pub use worker::{Settings, Worker, machine_memory};

@@ -12,7 +12,7 @@ use std::{
 use futures::{StreamExt, stream};
 use serde_json::Value;
 use tokio::sync::watch;
-use toolfleet_bus::{Error, Presence};
+use toolfleet_bus::{Error, Pool, Presence};
 use toolfleet_protocol::{Definition, Json, Problem, Slug, Timestamp, Version, arguments::Schema};
 
 use crate::{Tool, Toolset, tool::KnownSecrets, worker::Core};
@@ -44,6 +44,10 @@ impl Served {
 
     pub fn definition(&self) -> &Definition {
         self.tool.definition()
+    }
+
+    pub fn pool(&self) -> Pool {
+        if self.tool.starts_a_process() { Pool::Processes } else { Pool::Tasks }
     }
 
     pub fn is_listed(&self) -> bool {
@@ -83,9 +87,8 @@ pub struct Announcer {
 }
 
 impl Announcer {
-    pub fn new(core: Arc<Core>, tools: watch::Receiver<Toolset>) -> Self {
-        let mut announcer =
-            Self { core, tools, started_at: Timestamp::now(), problems: vec![], refused: HashMap::new() };
+    pub fn new(core: Arc<Core>, tools: watch::Receiver<Toolset>, started_at: Timestamp) -> Self {
+        let mut announcer = Self { core, tools, started_at, problems: vec![], refused: HashMap::new() };
         announcer.take_tools();
         announcer
     }
@@ -174,26 +177,35 @@ impl Announcer {
             line: None,
             message: why.clone(),
         };
-        let presence = Presence {
-            id: core.id.clone(),
-            host: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into(),
-            started_at: self.started_at,
-            expires_at: Timestamp::now() + PRESENT_FOR,
-            slots: core.settings.slots.get(),
-            running: core.held.running(),
-            draining: core.draining.is_cancelled(),
-            activity: core.activities.snapshot(),
-            tools: core.roster.0.borrow().iter().map(|(slug, served)| (slug.clone(), served.version.clone())).collect(),
-            problems: self
-                .problems
-                .iter()
-                .cloned()
-                .chain(self.refused.iter().map(refusal))
-                .take(MAX_PROBLEMS)
-                .collect(),
-        };
-        if let Err(error) = core.bus.workers().put(&core.id, &presence, Some(PRESENT_FOR)).await {
-            tracing::debug!(%error, "cannot send a heartbeat");
-        }
+        let problems = self.problems.iter().cloned().chain(self.refused.iter().map(refusal)).take(MAX_PROBLEMS);
+        publish(core, &Presence { problems: problems.collect(), ..presence(core, self.started_at) }).await;
+    }
+}
+
+/// Leaves a last heartbeat that has already expired, so that gateways still count what the worker did last.
+pub async fn sign_off(core: &Core, started_at: Timestamp) {
+    publish(core, &Presence { expires_at: Timestamp::default(), ..presence(core, started_at) }).await;
+}
+
+fn presence(core: &Core, started_at: Timestamp) -> Presence {
+    let roster = core.roster.0.borrow();
+    Presence {
+        id: core.id.clone(),
+        host: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into(),
+        started_at,
+        expires_at: Timestamp::now() + PRESENT_FOR,
+        slots: core.settings.slots.get(),
+        running: core.held.running(),
+        is_full: core.slots.free().iter().any(|free| *free <= 0),
+        draining: core.draining.is_cancelled(),
+        activity: core.activities.snapshot(),
+        tools: roster.iter().map(|(slug, served)| (slug.clone(), served.version.clone())).collect(),
+        problems: Vec::new(),
+    }
+}
+
+async fn publish(core: &Core, presence: &Presence) {
+    if let Err(error) = core.bus.workers().put(&core.id, presence, Some(PRESENT_FOR)).await {
+        tracing::debug!(%error, "cannot send a heartbeat");
     }
 }

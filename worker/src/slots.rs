@@ -1,52 +1,290 @@
-//! A worker's capacity. Slots go to whoever has waited longest, which makes lanes take turns.
+//! A worker's capacity. Tools take turns for it, and so do the tenants of each tool. The last slots are kept for those
+//! who have few, so that no tenant or tool can take them all.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+use std::{
+    collections::BTreeMap,
+    hash::BuildHasher,
+    ops::Bound::{Excluded, Unbounded},
+    sync::Arc,
 };
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use parking_lot::Mutex;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use tokio::sync::{oneshot, watch};
+use toolfleet_bus::Pool;
+
+/// The last fractions of a pool go only to a tool and tenant, then only to a tenant, then only to a tool, that has fewer
+/// slots than are left.
+const RESERVE_DIVISORS: [usize; 3] = [8, 16, 32];
+
+/// Whose a slot is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct SlotUser {
+    tool: u64,
+    tenant: u64,
+    pool: Pool,
+}
 
 /// The right to run one call.
-pub type Slot = OwnedSemaphorePermit;
+pub struct Slot {
+    slots: Arc<Slots>,
+    user: SlotUser,
+}
 
 pub struct Slots {
-    free: Arc<Semaphore>,
-    waiters: AtomicUsize,
+    state: Mutex<State>,
+    /// Whether a pool has no slot to offer.
+    is_full: watch::Sender<bool>,
+}
+
+struct State {
+    /// By [`Pool`]. Every call counts in the first, and one that starts a process in the second too.
+    pools: [Usage; 2],
+    waiting: Turns<Turns<BTreeMap<u64, Waiter>>>,
+    next_ticket: u64,
+}
+
+type Waiter = (SlotUser, oneshot::Sender<Slot>);
+
+#[derive(Default)]
+struct Usage {
+    size: usize,
+    used: usize,
+    waiting: usize,
+    /// By tool and tenant, by tenant, and by tool.
+    held: [FxHashMap<(u64, u64), usize>; 3],
+}
+
+/// Keys that take turns, in their order and round again.
+#[derive(Default)]
+struct Turns<T> {
+    all: BTreeMap<u64, T>,
+    last: u64,
+}
+
+impl SlotUser {
+    pub fn new(tool: &str, tenant: &str, pool: Pool) -> Self {
+        Self { tool: FxBuildHasher.hash_one(tool), tenant: FxBuildHasher.hash_one(tenant), pool }
+    }
+
+    fn keys(self) -> [(u64, u64); 3] {
+        [(self.tool, self.tenant), (0, self.tenant), (self.tool, 0)]
+    }
+
+    fn pools(self) -> std::ops::RangeToInclusive<usize> {
+        ..=self.pool as usize
+    }
 }
 
 impl Slots {
-    pub fn new(count: usize) -> Self {
-        Self { free: Arc::new(Semaphore::new(count.min(u32::MAX as usize))), waiters: AtomicUsize::new(0) }
+    pub fn new(slots: usize, processes: usize) -> Self {
+        let pools = [slots, processes].map(|size| Usage { size, ..Usage::default() });
+        Self {
+            state: Mutex::new(State { pools, waiting: Turns::default(), next_ticket: 0 }),
+            is_full: watch::Sender::new(false),
+        }
     }
 
-    pub async fn take(&self) -> Slot {
-        struct Counted<'a>(&'a AtomicUsize);
-        impl Drop for Counted<'_> {
+    /// Whoever still waits cannot have a slot, so this passes nobody over.
+    pub fn try_take(self: &Arc<Self>, user: SlotUser) -> Option<Slot> {
+        let mut state = self.state.lock();
+        let slot = state.allows(user).then(|| self.hand_out(&mut state, user));
+        self.note_fullness(&state);
+        slot
+    }
+
+    pub async fn take(self: &Arc<Self>, user: SlotUser) -> Slot {
+        struct Leave<'a>(&'a Slots, SlotUser, u64);
+        impl Drop for Leave<'_> {
             fn drop(&mut self) {
-                self.0.fetch_sub(1, Relaxed);
+                self.0.state.lock().remove_waiter(self.1, self.2);
             }
         }
-        self.waiters.fetch_add(1, Relaxed);
-        let _counted = Counted(&self.waiters);
-        self.free.clone().acquire_owned().await.expect("the semaphore is never closed")
+        let (sender, slot) = oneshot::channel();
+        let _leave = {
+            let mut state = self.state.lock();
+            if state.allows(user) {
+                return self.hand_out(&mut state, user);
+            }
+            Leave(self, user, state.add_waiter(user, sender))
+        };
+        slot.await.expect("a waiter is removed only to be served")
     }
 
-    pub fn try_take(&self) -> Option<Slot> {
-        self.free.clone().try_acquire_owned().ok()
+    /// For each pool, the slots that any call may have, less the calls that wait for one.
+    pub fn free(&self) -> [i32; 2] {
+        let [all, processes] = self.state.lock().pools.each_ref().map(Usage::free);
+        [all, all.min(processes)]
     }
 
-    /// Waits for one slot, and takes up to `wanted` if that leaves as many for others.
-    pub async fn take_several(&self, wanted: usize) -> Slot {
-        let mut slots = self.take().await;
-        let more = (wanted - 1).min(self.free.available_permits() / 2);
-        if let Ok(more) = self.free.clone().try_acquire_many_owned(more as u32) {
-            slots.merge(more);
+    pub fn watch_fullness(&self) -> watch::Receiver<bool> {
+        self.is_full.subscribe()
+    }
+
+    fn hand_out(self: &Arc<Self>, state: &mut State, user: SlotUser) -> Slot {
+        state.count(user, true);
+        Slot { slots: self.clone(), user }
+    }
+
+    fn note_fullness(&self, state: &State) {
+        let is_full = state.pools.iter().any(|pool| pool.free() <= 0);
+        if *self.is_full.borrow() != is_full {
+            self.is_full.send_replace(is_full);
         }
-        slots
+    }
+}
+
+impl Slot {
+    pub fn user(&self) -> SlotUser {
+        self.user
     }
 
-    pub fn are_sought(&self) -> bool {
-        self.waiters.load(Relaxed) > 0
+    /// Gives the slot to another call, if that may have one in its place.
+    pub fn transfer(mut self, to: SlotUser) -> Option<Self> {
+        let mut state = self.slots.state.lock();
+        state.count(self.user, false);
+        self.user = if state.allows(to) { to } else { self.user };
+        state.count(self.user, true);
+        drop(state);
+        (self.user == to).then_some(self)
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        let (mut state, mut served) = (self.slots.state.lock(), Vec::new());
+        state.count(self.user, false);
+        while let Some((user, sender)) = state.next_waiter() {
+            served.push((sender, self.slots.hand_out(&mut state, user)));
+        }
+        self.slots.note_fullness(&state);
+        // A slot that nobody receives is dropped, which takes the lock again.
+        drop(state);
+        served.into_iter().for_each(|(sender, slot)| drop(sender.send(slot)));
+    }
+}
+
+impl State {
+    fn allows(&self, user: SlotUser) -> bool {
+        self.pools[user.pools()].iter().all(|pool| pool.allows(user))
+    }
+
+    fn count(&mut self, user: SlotUser, is_taken: bool) {
+        let step = |count: usize| if is_taken { count + 1 } else { count - 1 };
+        for pool in &mut self.pools[user.pools()] {
+            pool.used = step(pool.used);
+            for (held, key) in pool.held.iter_mut().zip(user.keys()) {
+                let count = held.entry(key).or_default();
+                *count = step(*count);
+                if *count == 0 {
+                    held.remove(&key);
+                }
+            }
+        }
+    }
+
+    fn add_waiter(&mut self, user: SlotUser, sender: oneshot::Sender<Slot>) -> u64 {
+        self.next_ticket += 1;
+        let tenants = self.waiting.all.entry(user.tool).or_default();
+        tenants.all.entry(user.tenant).or_default().insert(self.next_ticket, (user, sender));
+        self.pools[user.pool as usize].waiting += 1;
+        self.next_ticket
+    }
+
+    fn remove_waiter(&mut self, user: SlotUser, ticket: u64) -> Option<Waiter> {
+        let tenants = self.waiting.all.get_mut(&user.tool)?;
+        let waiters = tenants.all.get_mut(&user.tenant)?;
+        let waiter = waiters.remove(&ticket)?;
+        if waiters.is_empty() {
+            tenants.all.remove(&user.tenant);
+        }
+        if tenants.all.is_empty() {
+            self.waiting.all.remove(&user.tool);
+        }
+        self.pools[user.pool as usize].waiting -= 1;
+        Some(waiter)
+    }
+
+    fn next_waiter(&mut self) -> Option<Waiter> {
+        let has_slot = |tenants: &&Turns<BTreeMap<u64, Waiter>>| {
+            let first = tenants.all.values().next().and_then(|waiters| waiters.values().next());
+            first.is_some_and(|(it, _)| self.pools[it.pools()].iter().all(|pool| pool.used < pool.size))
+        };
+        let queues = self.waiting.in_turn().filter(has_slot).flat_map(Turns::in_turn);
+        let mut firsts = queues.filter_map(BTreeMap::first_key_value).map(|(ticket, (user, _))| (*user, *ticket));
+        let (user, ticket) = firsts.find(|(user, _)| self.allows(*user))?;
+        drop(firsts);
+        self.waiting.last = user.tool;
+        self.waiting.all.get_mut(&user.tool)?.last = user.tenant;
+        self.remove_waiter(user, ticket)
+    }
+}
+
+impl Usage {
+    fn allows(&self, user: SlotUser) -> bool {
+        let left = self.size - self.used;
+        let has_few = |((held, key), divisor): ((&FxHashMap<_, usize>, _), usize)| {
+            left > self.size / divisor || held.get(&key).is_none_or(|held| *held < left)
+        };
+        left > 0 && self.held.iter().zip(user.keys()).zip(RESERVE_DIVISORS).all(has_few)
+    }
+
+    fn free(&self) -> i32 {
+        let unreserved = self.size - self.size / RESERVE_DIVISORS[0];
+        (unreserved as i64 - (self.used + self.waiting) as i64).clamp(i32::MIN.into(), i32::MAX.into()) as i32
+    }
+}
+
+impl<T> Turns<T> {
+    fn in_turn(&self) -> impl Iterator<Item = &T> {
+        self.all.range((Excluded(self.last), Unbounded)).chain(self.all.range(..=self.last)).map(|(_, it)| it)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    fn user(tool: usize, tenant: usize) -> SlotUser {
+        SlotUser::new(&format!("tool{tool}"), &format!("tenant{tenant}"), Pool::Tasks)
+    }
+
+    #[test]
+    fn no_tenant_or_tool_takes_every_slot() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..50 {
+            let (size, many) = (random.usize(32..1000), random.usize(1..2000));
+            for (tools, tenants, other) in [(1, 1, user(0, 1)), (many, 1, user(0, 1)), (1, many, user(1, many))] {
+                let slots = Arc::new(Slots::new(size, 1));
+                let mut take = |_| slots.try_take(user(random.usize(..tools), random.usize(..tenants)));
+                let held: Vec<_> = (0..20 * size).filter_map(&mut take).collect();
+                assert!(held.len() >= size - size / 8 && slots.try_take(other).is_some(), "{size} {tools} {tenants}");
+            }
+        }
+    }
+
+    #[test]
+    fn tools_take_turns_however_many_tenants_each_has() {
+        let slots = Arc::new(Slots::new(1, 1));
+        let mut slot = slots.try_take(user(0, 0));
+        let wait = |(tool, tenant)| (tool, Box::pin(slots.take(user(tool, tenant))));
+        let mut waiting: Vec<_> = (0..20).map(|tenant| (0, tenant)).chain([(1, 0); 3]).map(wait).collect();
+        let mut order = Vec::new();
+        for _ in 0..=6 {
+            let served = waiting.iter_mut().enumerate().find_map(|(at, (_, it))| Some((at, it.now_or_never()?)));
+            let (at, next) = served.unzip();
+            order.extend(at.map(|at| waiting.remove(at).0));
+            drop((slot.take(), next));
+        }
+        assert!(order == [0, 1, 0, 1, 0, 1] || order == [1, 0, 1, 0, 1, 0], "{order:?}");
+    }
+
+    #[test]
+    fn processes_have_a_smaller_pool_within_the_slots() {
+        let (slots, process) = (Arc::new(Slots::new(3, 2)), SlotUser::new("run", "acme", Pool::Processes));
+        let held = [process, process, process, user(0, 0), user(0, 0)].map(|it| slots.try_take(it));
+        assert_eq!(held.each_ref().map(Option::is_some), [true, true, false, true, false]);
     }
 }

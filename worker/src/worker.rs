@@ -2,31 +2,36 @@
 
 use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
-use futures::StreamExt;
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 use tokio::{sync::watch, task::JoinSet};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use toolfleet_bus::{Bus, Error, Keyring, Mirror, Signal, Topic};
-use toolfleet_protocol::Pause;
+use toolfleet_bus::{Bus, Error, Journal, Keyring, Mirror, PartitionId};
+use toolfleet_protocol::{Pause, Timestamp};
 use toolfleet_telemetry::Activities;
 
 use crate::{
     Secret, Toolset,
     cache::ResultCache,
     connections::{self, Connections},
-    held::{Held, Stop},
+    held::Held,
     intake,
     limits::{Limiter, Upstreams},
-    roster::{Announcer, Roster},
+    offers,
+    roster::{self, Announcer, Roster},
     slots::Slots,
 };
 
 /// How long calls get to store their ending once the grace period is over.
 const LAST_WORDS: Duration = Duration::from_secs(5);
+const MEMORY_PER_PROCESS: u64 = 32 << 20;
+const PROCESSES_PER_CORE: usize = 128;
 
 #[derive(Debug, Clone)]
 pub struct Settings {
     /// How many calls run at once. Too few leave work queued; too many exhaust the machine.
     pub slots: NonZeroUsize,
+    /// How many of them may be calls that start a process.
+    pub processes: NonZeroUsize,
     /// How long a silent worker keeps its calls; at least 1 s. Too short, and a stall counts as a lost worker.
     pub lease: Duration,
     /// How long a drain waits for running calls. Unset, until they end or time out.
@@ -43,10 +48,11 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        let slots = NonZeroUsize::new(256).expect("not zero");
+        let slots = NonZeroUsize::new(4096).expect("not zero");
         let (keyring, secrets) = Default::default();
         Self {
             slots,
+            processes: processes_for_this_machine(),
             lease: Duration::from_secs(30),
             grace: None,
             cache_bytes: 64 << 20,
@@ -57,10 +63,27 @@ impl Default for Settings {
     }
 }
 
+/// The memory that this process and its children may use, in a container too.
+pub fn machine_memory() -> Option<u64> {
+    let wanted = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
+    let system = System::new_with_specifics(wanted).ok()?;
+    Some(system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)).filter(|bytes| *bytes > 0)
+}
+
+fn processes_for_this_machine() -> NonZeroUsize {
+    let memory = machine_memory().unwrap_or(u64::MAX);
+    let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    NonZeroUsize::new(((memory / MEMORY_PER_PROCESS) as usize).min(cores * PROCESSES_PER_CORE))
+        .unwrap_or(NonZeroUsize::MIN)
+}
+
 /// What all the tasks of a worker share.
 pub(crate) struct Core {
     pub id: String,
     pub bus: Bus,
+    pub journal: Journal,
+    /// Changes when an owner wants a heartbeat at once.
+    pub pings: watch::Sender<()>,
     pub settings: Settings,
     pub roster: Roster,
     pub slots: Arc<Slots>,
@@ -73,7 +96,7 @@ pub(crate) struct Core {
     pub activities: Activities,
     /// Taken in turn by calls on their last attempt, so that one that kills workers takes no other with it.
     pub suspects: Arc<tokio::sync::Mutex<()>>,
-    /// Pulls and calls, which a drain waits for.
+    /// The calls, which a drain waits for.
     pub tasks: TaskTracker,
     /// No more calls are taken or started.
     pub draining: CancellationToken,
@@ -84,6 +107,8 @@ pub(crate) struct Core {
 /// A running worker. Call [`Worker::drain`] before the process exits.
 pub struct Worker {
     core: Arc<Core>,
+    partitions: Vec<PartitionId>,
+    started_at: Timestamp,
     background: JoinSet<()>,
 }
 
@@ -94,8 +119,9 @@ impl Worker {
             return Err(Error::Unsuitable("the lease must be at least 1s".into()));
         }
         bus.ready().await?;
-        let id = format!("{:012x}", fastrand::u64(..1 << 48));
-        let slots = Arc::new(Slots::new(settings.slots.get()));
+        let (journal, started_at) = (Journal::open(&bus).await?, Timestamp::now());
+        let (id, partitions) = (journal.process().to_string(), journal.all_partitions().await?);
+        let slots = Arc::new(Slots::new(settings.slots.get(), settings.processes.get()));
         let pauses = bus.pauses().mirror();
         pauses.loaded().await;
         let core = Arc::new(Core {
@@ -110,24 +136,27 @@ impl Worker {
             tasks: TaskTracker::new(),
             draining: CancellationToken::new(),
             out_of_grace: CancellationToken::new(),
+            pings: watch::Sender::new(()),
             id,
             bus,
+            journal,
             settings,
             slots,
             pauses,
         });
         let mut background = JoinSet::new();
         background.spawn_blocking(crate::files::remove_abandoned);
-        background.spawn(obey_signals(core.clone(), core.bus.signals().await?));
         background.spawn(core.cache.follow_invalidations().await?);
-        background.spawn(confirm_holding(core.clone()));
-        background.spawn(Held::keep_leases(core.clone()));
-        background.spawn(intake::run(core.clone(), core.bus.rings().await?));
+        let (dispatches, notices) = core.journal.worker_inbox().await?;
+        background.spawn(intake::run(core.clone(), dispatches, notices));
         background.spawn(connections::run_errands(core.clone(), core.bus.errands(&core.id).await?));
-        let mut announcer = Announcer::new(core.clone(), tools);
+        let mut announcer = Announcer::new(core.clone(), tools, started_at);
         announcer.announce().await;
         background.spawn(announcer.run());
-        Ok(Self { core, background })
+        for partition in &partitions {
+            background.spawn(offers::run(core.clone(), *partition));
+        }
+        Ok(Self { core, partitions, started_at, background })
     }
 
     /// Takes no more calls, hands back those that have not started, and waits for the rest as the grace period allows.
@@ -150,19 +179,7 @@ impl Worker {
         }
         self.background.shutdown().await;
         core.limiter.close().await;
-        let _ = core.bus.workers().delete(&core.id).await;
+        tokio::join!(offers::withdraw(core, &self.partitions), roster::sign_off(core, self.started_at));
         core.bus.flush().await;
     }
-}
-
-async fn obey_signals(core: Arc<Core>, mut signals: impl futures::Stream<Item = Signal> + Unpin) {
-    while let Some(signal) = signals.next().await {
-        if let Signal::Stop { id, why } = signal {
-            core.held.stop(id, Stop::Interrupted(why));
-        }
-    }
-}
-
-async fn confirm_holding(core: Arc<Core>) {
-    let _ = core.bus.answer(Topic::HeldBy(&core.id), |id| core.held.contains(id)).await;
 }

@@ -1,63 +1,57 @@
 //! Reading a call's records as they come, with no gap and no repeat.
 
-use std::{
-    collections::VecDeque,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use toolfleet_protocol::{Envelope, Timestamp};
+use toolfleet_partition::{self as partition, Interest};
+use toolfleet_protocol::{CallId, Envelope, Timestamp};
 
-use super::{
-    CallSubjects, Head, Live, Record,
-    live::Listener,
-    log::{CALLER_PATIENCE, persist},
-};
-use crate::{Bus, Error, Result};
+use super::{CALLER_PATIENCE, Record, TenantKey, codec, find::Log, mailbox::Mailbox, persist};
+use crate::{Error, Journal, Result};
 
-/// After this much silence the log is read, in case a live record was lost. The wait doubles up to the longest.
-const FIRST_SILENCE: Duration = Duration::from_millis(250);
+/// After this much silence the owner is asked, in case a record was lost. The wait doubles up to the longest.
+const FIRST_SILENCE: Duration = Duration::from_millis(500);
 const LONGEST_SILENCE: Duration = Duration::from_secs(4);
-/// All of a gateway's followers together read the log about this often, so that a crowd does not slow what it waits for.
-const BETWEEN_READS: Duration = Duration::from_millis(2);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Follower {
-    bus: Bus,
+    journal: Journal,
+    key: Arc<TenantKey>,
     envelope: Arc<Envelope>,
-    listener: Listener,
-    /// Records read from the log and not yet given out.
-    ahead: VecDeque<Record>,
-    /// The newest sequence known to be in the log.
-    newest: u64,
+    mailbox: Arc<Mailbox>,
+    interest: Interest,
+    /// Records that were read from pages, and not yet given out.
+    ahead: VecDeque<partition::Record>,
+    /// How long to wait for a record before asking the owner.
     silence: Duration,
-    read_at: Instant,
     is_new: bool,
 }
 
-impl Live {
-    /// Starts to listen for a call that is about to be queued.
-    pub async fn expect(&self, envelope: Arc<Envelope>) -> Result<Follower> {
-        let listener = self.listen(envelope.id).await?;
-        let (bus, ahead) = (self.bus().clone(), VecDeque::new());
-        Ok(Follower {
-            bus,
-            envelope,
-            listener,
-            ahead,
-            newest: 0,
-            silence: FIRST_SILENCE,
-            read_at: Instant::now(),
-            is_new: true,
-        })
+impl Journal {
+    /// Starts to follow a call that may have records already.
+    pub async fn follow(&self, call: Arc<Envelope>, interest: Interest) -> Result<Follower> {
+        Ok(Follower::new(self, self.key_of(&call).await?, call, interest))
     }
 
-    /// Starts to follow a call that may have records already.
-    pub async fn follow(&self, envelope: Arc<Envelope>) -> Result<Follower> {
-        Ok(Follower { silence: Duration::ZERO, is_new: false, ..self.expect(envelope).await? })
+    pub fn is_followed(&self, id: CallId) -> bool {
+        self.mailboxes.contains(id)
     }
 }
 
 impl Follower {
+    pub(super) fn new(journal: &Journal, key: Arc<TenantKey>, envelope: Arc<Envelope>, interest: Interest) -> Self {
+        let (journal, mailbox) = (journal.clone(), journal.mailboxes.add(envelope.id));
+        let (ahead, silence) = Default::default();
+        Self { journal, key, envelope, mailbox, interest, ahead, silence, is_new: false }
+    }
+
+    /// The owner has taken the call, and knows of this follower.
+    pub(super) fn accepted(&mut self, ahead: u32, partitions: u8) {
+        (self.is_new, self.silence) = (true, FIRST_SILENCE);
+        if ahead > 0 {
+            codec::note_backlog(Arc::make_mut(&mut self.envelope), ahead, partitions);
+        }
+    }
+
     pub fn envelope(&self) -> &Arc<Envelope> {
         &self.envelope
     }
@@ -69,100 +63,95 @@ impl Follower {
 
     /// Waits for the last record, skipping the others.
     pub async fn ending(&mut self) -> Result<Record> {
+        self.want(Interest::Ending);
         loop {
-            if let Some(record) = self.news().await?.filter(Record::is_ending) {
-                return Ok(record);
+            let record = match self.live_record().await {
+                Some(record) => Some(record),
+                None => Box::pin(self.ask_owner()).await?.ending,
+            };
+            if let Some(ending) = record.filter(partition::Record::is_ending) {
+                return self.decode(ending);
             }
         }
     }
 
-    /// Waits for the record that follows the one, or the entry, at `position`.
-    pub async fn after(&mut self, position: u64) -> Result<Record> {
+    /// Waits for the record that follows `place`.
+    pub async fn after(&mut self, place: u32) -> Result<Record> {
+        self.want(Interest::All);
         loop {
             let record = match self.ahead.pop_front() {
-                Some(record) if record.after > position => return Err(Error::Gone),
                 Some(record) => Some(record),
-                None if self.newest > position => Box::pin(self.read_ahead(position)).await.map(|()| None)?,
-                None => self.news().await?,
+                None => self.live_record().await,
             };
-            if let Some(record) = record {
-                self.newest = self.newest.max(record.sequence);
-                if record.after == position {
-                    return Ok(record);
+            match record {
+                Some(record) if record.place == place + 1 => return self.decode(record),
+                Some(record) if record.place <= place => {}
+                _ => Box::pin(self.read_ahead(place + 1)).await?,
+            }
+        }
+    }
+
+    /// The record at `place`, which is 1 or more, if the log is that long.
+    pub async fn at(&self, place: u32) -> Result<Option<Record>> {
+        let (journal, id) = (&self.journal, self.envelope.id);
+        let read = async || {
+            let mut log = journal.log(id, Interest::None).await?.ok_or(Error::Gone)?;
+            if place > log.trail.last_place() && log.ending.is_none() {
+                log = journal.confirmed_log(id).await?.ok_or(Error::Gone)?;
+            }
+            match place <= log.trail.last_place() {
+                true => Ok(journal.pages.records(id, &log.trail, place).await?.into_iter().next()),
+                false => Ok(None),
+            }
+        };
+        persist(Some(CALLER_PATIENCE), read).await?.map(|record| self.decode(record)).transpose()
+    }
+
+    fn want(&mut self, interest: Interest) {
+        if interest > self.interest {
+            (self.interest, self.silence) = (interest, Duration::ZERO);
+        }
+    }
+
+    fn decode(&self, record: partition::Record) -> Result<Record> {
+        codec::decode_record(&self.key, &self.envelope, record)
+    }
+
+    /// Gives `None` when it is time to ask the owner.
+    async fn live_record(&self) -> Option<partition::Record> {
+        if self.silence.is_zero() {
+            return None;
+        }
+        tokio::time::timeout(self.silence, self.mailbox.next()).await.ok().flatten()
+    }
+
+    async fn ask_owner(&mut self) -> Result<Log> {
+        loop {
+            match self.journal.log(self.envelope.id, self.interest).await {
+                Ok(log) => {
+                    self.silence = (self.silence * 2).clamp(FIRST_SILENCE, LONGEST_SILENCE);
+                    return log.ok_or(Error::Gone);
                 }
+                Err(error) => self.wait_out(error).await?,
             }
         }
     }
 
-    /// The record stored at `sequence`, for resuming in the middle of one.
-    pub async fn at(&self, sequence: u64) -> Result<Option<Record>> {
-        let (stream, log) = self.place();
-        let read = async || match self.bus.first(&stream, &log, sequence).await? {
-            None if self
-                .bus
-                .last_since(&stream, &log, sequence)
-                .await?
-                .is_some_and(|last| last.sequence >= sequence) =>
-            {
-                Err(Error::unavailable("a stream has a new leader"))
-            }
-            stored => Ok(stored),
-        };
-        let stored = persist(Some(CALLER_PATIENCE), read).await?;
-        stored
-            .filter(|stored| stored.sequence == sequence && !stored.subject.ends_with(".held"))
-            .as_ref()
-            .map(Record::read)
-            .transpose()
-    }
-
-    /// The next live record or, after a silence, the log's last one.
-    async fn news(&mut self) -> Result<Option<Record>> {
-        while !self.silence.is_zero() {
-            let wait = self.silence.min(self.envelope.deadline.remaining().max(FIRST_SILENCE / 10));
-            if let Ok(record) = tokio::time::timeout(wait, self.listener.next()).await {
-                return Ok(Some(record));
-            }
-            let has_turn = self.read_at.elapsed() >= BETWEEN_READS * self.listener.crowd();
-            let was_cut_off = self.bus.connected_since().is_none_or(|since| since > self.read_at);
-            if has_turn || was_cut_off || self.envelope.deadline.remaining().is_zero() {
-                break;
-            }
+    async fn read_ahead(&mut self, from: u32) -> Result<()> {
+        let log = self.ask_owner().await?;
+        if from > log.trail.last_place() {
+            return Ok(());
         }
-        self.read_at = Instant::now();
-        let head = Box::pin(self.bus.settled_head(&self.envelope)).await;
-        self.silence = (self.silence * 2).clamp(FIRST_SILENCE, LONGEST_SILENCE);
-        match head {
-            Ok(Head::Record(record)) => Ok(Some(record)),
-            Ok(Head::Entry { sequence }) => {
-                // The entry of an approved call is not passed on live.
-                self.newest = self.newest.max(sequence);
-                Ok(None)
-            }
-            Err(error) => self.wait_out(error).await.map(|()| None),
+        // Until the read is done, and after it if there is more, nothing live can be next.
+        let silence = std::mem::take(&mut self.silence);
+        match self.journal.pages.records(log.id, &log.trail, from).await {
+            Ok(records) => self.ahead = records.into(),
+            Err(error) => return self.wait_out(error).await,
         }
-    }
-
-    async fn read_ahead(&mut self, position: u64) -> Result<()> {
-        let (stream, log) = self.place();
-        let page = match self.bus.small_page(&stream, &log, position + 1, 256).await {
-            // The replica that answered may lag.
-            Ok(page) if page.is_empty() => self.bus.first(&stream, &log, position + 1).await.map(Vec::from_iter),
-            page => page,
-        };
-        match page {
-            // So may a leader that has been replaced. Whether the call is gone, only its head tells for sure.
-            Ok(page) if page.is_empty() => (self.newest, self.silence) = (position, Duration::ZERO),
-            Ok(page) => self.ahead = page.iter().map(Record::read).collect::<Result<_>>()?,
-            Err(error) => self.wait_out(error).await?,
+        if self.ahead.back().is_some_and(|last| last.place == log.trail.last_place()) {
+            self.silence = silence;
         }
         Ok(())
-    }
-
-    /// The stream and the subjects of the call's records.
-    fn place(&self) -> (String, String) {
-        let subjects = CallSubjects::of(&self.envelope);
-        (subjects.stream(), if self.envelope.is_held() { subjects.everything() } else { subjects.log() })
     }
 
     /// Sits out an outage for as long as the call may still be running.
@@ -170,7 +159,13 @@ impl Follower {
         if !error.may_pass() || Timestamp::now() > self.envelope.deadline + CALLER_PATIENCE {
             return Err(error);
         }
-        tokio::time::sleep(FIRST_SILENCE).await;
+        tokio::time::sleep(RETRY_PAUSE).await;
         Ok(())
+    }
+}
+
+impl Drop for Follower {
+    fn drop(&mut self) {
+        self.journal.mailboxes.remove(self.envelope.id, &self.mailbox);
     }
 }

@@ -1,22 +1,28 @@
-//! Calls. The first message of a call is both its queue entry and its `accepted` event; the rest is its log.
+//! What gateways and workers do with calls, each as a request to the call's owner.
 
-mod approval;
-mod doorbell;
+mod codec;
+mod delivery;
+mod find;
 mod follow;
-mod list;
-mod live;
-mod log;
-mod queue;
+mod keys;
+mod load;
+mod mailbox;
+mod search;
 mod signals;
-mod subjects;
+mod submit;
 
-pub use doorbell::Doorbell;
+use std::time::Duration;
+
+pub use delivery::LogWriter;
+pub use find::{Entry, Head, Record, StoredCall};
 pub use follow::Follower;
-pub use list::{CallFilter, Listing};
-pub use live::Live;
-pub(crate) use log::{CALLER_PATIENCE, persist};
-pub use log::{Entry, Head, Record};
-pub use queue::{Delivery, LanePull};
-pub use signals::{Signal, Topic};
-pub(crate) use subjects::CallSubjects;
-pub use subjects::{Lane, Shard};
+pub(crate) use keys::{TenantKey, TenantKeys};
+pub use load::FleetLoad;
+pub(crate) use mailbox::Mailboxes;
+pub use search::{CallFilter, ListCursor, Match};
+pub use signals::Signal;
+
+pub(crate) use crate::nats::persist;
+
+/// How long a caller waits out a restart or an election of NATS, or a change of owner.
+pub(crate) const CALLER_PATIENCE: Duration = Duration::from_secs(12);

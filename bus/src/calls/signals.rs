@@ -5,39 +5,20 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use toolfleet_protocol::{CallId, lifecycle::Interruption};
+use toolfleet_protocol::CallId;
 
 use crate::{Bus, Error, Result};
 
 const SIGNALS: &str = "tf.signal";
+const READERS: &str = "tf.ask.read";
 /// How long silence takes to mean "no".
 const ANSWER_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Signal {
-    /// Whoever holds this call should end it.
-    Stop { id: CallId, why: Interruption },
     /// The gateway that holds this open request should drop it.
     Withdrawn { request: String },
-}
-
-/// A yes-or-no question about a call.
-#[derive(Debug, Clone, Copy)]
-pub enum Topic<'a> {
-    /// Does this worker still hold it?
-    HeldBy(&'a str),
-    /// Does any gateway have a reader for it?
-    BeingRead,
-}
-
-impl Topic<'_> {
-    fn subject(self) -> String {
-        match self {
-            Self::HeldBy(worker) => format!("tf.ask.held.{worker}"),
-            Self::BeingRead => "tf.ask.read".into(),
-        }
-    }
 }
 
 impl Bus {
@@ -50,17 +31,18 @@ impl Bus {
         Ok(messages.filter_map(|message| std::future::ready(serde_json::from_slice(&message.payload).ok())))
     }
 
-    pub async fn ask(&self, topic: Topic<'_>, id: CallId) -> bool {
-        let answer = self.request(topic.subject().into(), None, id.to_string().into());
+    /// Whether any gateway has a reader for the call.
+    pub async fn is_being_read(&self, id: CallId) -> bool {
+        let answer = self.request(READERS.into(), None, id.to_string().into());
         matches!(tokio::time::timeout(ANSWER_TIME, answer).await, Ok(Ok(_)))
     }
 
-    /// Says "yes" to each question on `topic` for which `holds` does, until the future is dropped.
-    pub async fn answer(&self, topic: Topic<'_>, holds: impl Fn(CallId) -> bool) -> Result<()> {
-        let mut questions = self.client.subscribe(topic.subject()).await.map_err(Error::unavailable)?;
+    /// Says "yes" to [`Bus::is_being_read`] where `has_reader` does, until the future is dropped.
+    pub async fn answer_for_readers(&self, has_reader: impl Fn(CallId) -> bool) -> Result<()> {
+        let mut questions = self.client.subscribe(READERS).await.map_err(Error::unavailable)?;
         while let Some(question) = questions.next().await {
             let id = std::str::from_utf8(&question.payload).ok().and_then(|id| id.parse().ok());
-            if let Some(reply) = question.reply.filter(|_| id.is_some_and(&holds)) {
+            if let Some(reply) = question.reply.filter(|_| id.is_some_and(&has_reader)) {
                 self.tell(reply, Bytes::new()).await;
             }
         }

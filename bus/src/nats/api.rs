@@ -94,18 +94,19 @@ impl Bus {
 
     /// Calls `$JS.API.<operation>`.
     pub(crate) async fn api<T: DeserializeOwned>(&self, operation: String, body: &Value) -> Result<T> {
-        let reply = self.request(format!("$JS.API.{operation}").into(), None, body.to_string().into()).await?;
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        let reply = self.request(format!("$JS.API.{operation}").into(), None, body.into()).await?;
         sequence_or_error(&reply)?;
         Ok(serde_json::from_slice(&reply)?)
     }
 
     /// Stores one message, and gives its sequence.
     pub(crate) async fn store(&self, write: &Write) -> Result<u64> {
-        self.store_with(write, write.headers()).await
+        self.store_message(write.subject.clone(), write.headers(), write.payload.clone()).await
     }
 
-    pub(crate) async fn store_with(&self, write: &Write, headers: HeaderMap) -> Result<u64> {
-        sequence_or_error(&self.request(write.subject.clone(), Some(headers), write.payload.clone()).await?)
+    pub(crate) async fn store_message(&self, subject: Subject, headers: HeaderMap, payload: Bytes) -> Result<u64> {
+        sequence_or_error(&self.request(subject, Some(headers), payload).await?)
     }
 
     /// Removes the messages that match `filter` (unset, all) and come before sequence `below` (unset, all).
@@ -127,9 +128,10 @@ fn sequence_or_error(reply: &[u8]) -> Result<u64> {
     let Some(Refusal { err_code, description }) = error else { return Ok(seq) };
     Err(match err_code {
         // A wrong last sequence, and a name in use.
-        10071 | 10058 | 10148 => Error::Conflict,
-        // No such message, and no such consumer.
-        10037 | 10014 => Error::Gone,
+        10071 | 10058 => Error::Conflict,
+        // No such message.
+        10037 => Error::Gone,
+        10059 => Error::NoSuchStream,
         // The limits of the server, the account or the stream.
         10002 | 10023 | 10028 | 10047 | 10077 | 10122 => Error::Full(description),
         // No servers of a cluster can take a new stream.

@@ -64,6 +64,25 @@ impl Body {
         Self(bytes)
     }
 
+    /// The bytes that [`Body::inline`] makes this body of again.
+    pub(crate) fn as_stored(&self) -> &Bytes {
+        &self.0
+    }
+
+    /// The size of what is stored apart, or 0.
+    pub(crate) fn blob_bytes(&self) -> u64 {
+        self.blob().map_or(0, |blob| blob.bytes as u64)
+    }
+
+    /// No part of what is stored apart comes before this in its stream.
+    pub(crate) fn first_sequence(&self) -> Option<u64> {
+        self.blob().map(|blob| blob.first_sequence)
+    }
+
+    fn blob(&self) -> Option<Blob> {
+        serde_json::from_slice(self.0.strip_prefix(BLOB_MARK)?).ok()
+    }
+
     /// For keeping in a row what [`Bus::store_blob`] gave.
     pub(crate) fn into_text(self) -> String {
         String::from_utf8_lossy(&self.0).into()
@@ -83,11 +102,14 @@ impl Body {
 impl Bus {
     /// Makes a body of JSON text, storing it first if it is too large to travel in its message.
     pub(crate) async fn stow(&self, bytes: Bytes, home: impl FnOnce() -> BlobHome) -> Result<Body> {
-        let largest_message = self.client.max_payload();
-        if bytes.len() <= INLINE_BYTES.min(largest_message / 4) {
+        if self.fits_inline(&bytes) {
             return Ok(Body(bytes));
         }
         Box::pin(self.store_blob(bytes, home())).await
+    }
+
+    pub(crate) fn fits_inline(&self, bytes: &[u8]) -> bool {
+        bytes.len() <= INLINE_BYTES.min(self.client.max_payload() / 4)
     }
 
     /// Stores any bytes in parts.

@@ -1,7 +1,6 @@
 //! Connecting to NATS, and staying connected.
 
 use std::{
-    collections::HashMap,
     fmt,
     ops::Deref,
     path::PathBuf,
@@ -11,13 +10,12 @@ use std::{
 
 use async_nats::{ConnectErrorKind, ConnectOptions, Event, ServerAddr};
 use nix::sys::statvfs::statvfs;
-use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
-use toolfleet_protocol::Class;
+use toolfleet_protocol::CallId;
 
-use super::{api::PATIENCE, group_commit::GroupCommit};
-use crate::{Error, Result, Shard, upkeep::Surveyor};
+use super::api::PATIENCE;
+use crate::{Error, PartitionId, Result, calls::CALLER_PATIENCE, journal::Inboxes, upkeep::Surveyor};
 
 /// For the indexes that NATS keeps beside its messages, and the block that it writes anew in a purge.
 const SPARE_DISK: u64 = 4 << 20;
@@ -41,6 +39,8 @@ pub struct Settings {
     pub tls_identity: Option<(PathBuf, PathBuf)>,
     /// Copies of each stream that this process creates. Unset: 3 in a cluster, and else 1.
     pub replicas: Option<usize>,
+    /// Partitions for each class of call, if this process makes the fleet. Unset, 2.
+    pub partitions: Option<u8>,
     /// Where the server keeps its store, if that is on this machine. Calls are then refused before that disk is full.
     pub store_folder: Option<PathBuf>,
 }
@@ -55,13 +55,11 @@ pub struct Bus {
 
 pub struct Shared {
     pub(crate) client: async_nats::Client,
-    pub(crate) jetstream: async_nats::jetstream::Context,
-    pub(crate) replicas: Option<usize>,
-    pub(crate) store_folder: Option<PathBuf>,
-    pub(crate) group_commits: HashMap<Shard, GroupCommit>,
+    pub(super) settings: Settings,
+    /// How many each class has, once all streams are known to exist.
+    pub(crate) partitions: watch::Sender<Option<u8>>,
+    pub(crate) inboxes: Inboxes,
     pub(crate) surveyor: Surveyor,
-    /// When NATS last refused a write for a call of each class, for lack of room.
-    pub(crate) last_full: Mutex<HashMap<Class, Instant>>,
     pub(super) large_reads: Arc<Semaphore>,
     pub(super) large_writes: Semaphore,
     pub(super) leader_reads: Semaphore,
@@ -72,6 +70,30 @@ pub struct Shared {
 impl Bus {
     /// Connects and creates what toolfleet needs. If NATS is not up yet, that goes on in the background.
     pub async fn connect(settings: &Settings) -> Result<Self> {
+        let (bus, reached) = Self::open(settings).await?;
+        bus.spawn(Surveyor::run);
+        if reached {
+            match tokio::time::timeout(PATIENCE, bus.ready()).await {
+                Ok(ready) => ready?,
+                Err(_) => bus.refuse_old_cluster()?,
+            }
+        }
+        Ok(bus)
+    }
+
+    /// Another connection to the same NATS. It takes no surveys, but changes servers when this one finds its own unwell.
+    pub(crate) async fn second_connection(&self) -> Result<Self> {
+        let ((second, _), mut changes) = (Self::open(&self.settings).await?, self.surveyor.server_changes());
+        second.spawn(|second| async move {
+            while changes.changed().await.is_ok() {
+                second.change_server().await;
+            }
+        });
+        Ok(second)
+    }
+
+    /// Also tells whether a server was reached.
+    async fn open(settings: &Settings) -> Result<(Self, bool)> {
         let servers = settings.urls.iter().map(|url| url.trim().parse()).collect::<Result<Vec<ServerAddr>, _>>();
         let servers = servers.map_err(|error| Error::Unsuitable(format!("a NATS URL is not valid: {error}")))?;
         let (link_sender, link) = watch::channel(None);
@@ -92,15 +114,12 @@ impl Bus {
             Err(error) => return Err(refused(error)),
         };
         let closed = CancellationToken::new();
-        let (commits, queues): (HashMap<_, _>, Vec<_>) = Shard::on_disk().map(GroupCommit::new).unzip();
         let shared = Shared {
-            jetstream: async_nats::jetstream::new(client.clone()),
             client,
-            replicas: settings.replicas,
-            store_folder: settings.store_folder.clone(),
-            group_commits: commits,
+            settings: settings.clone(),
+            partitions: watch::Sender::new(None),
+            inboxes: Inboxes::default(),
             surveyor: Surveyor::default(),
-            last_full: Mutex::default(),
             large_reads: Semaphore::new(PARTS_IN_TRANSIT).into(),
             leader_reads: Semaphore::new(MESSAGES_IN_TRANSIT),
             large_writes: Semaphore::new(PARTS_IN_TRANSIT),
@@ -108,18 +127,23 @@ impl Bus {
             closed: closed.clone(),
         };
         let bus = Self { shared: Arc::new(shared), _owner: Some(Arc::new(closed.drop_guard())) };
-        for queue in queues {
-            bus.spawn(|bus| queue.run(bus));
-        }
         bus.spawn(|bus| super::link::follow(bus, events, link_sender));
-        bus.spawn(Surveyor::run);
-        if reached {
-            match tokio::time::timeout(PATIENCE, bus.ready()).await {
-                Ok(ready) => ready?,
-                Err(_) => bus.refuse_old_cluster()?,
-            }
+        Ok((bus, reached))
+    }
+
+    /// How many partitions each class has.
+    pub(crate) async fn partitions(&self) -> Result<u8> {
+        if let Some(count) = *self.partitions.borrow() {
+            return Ok(count);
         }
-        Ok(bus)
+        let mut count = self.partitions.subscribe();
+        let known = Box::pin(tokio::time::timeout(CALLER_PATIENCE, count.wait_for(Option::is_some))).await;
+        let why = || self.survey().err().unwrap_or(Error::unavailable("the streams are not ready"));
+        known.ok().and_then(|count| *count.ok()?).ok_or_else(why)
+    }
+
+    pub(crate) fn partition_of(&self, id: CallId) -> Option<PartitionId> {
+        self.partitions.borrow().map(|count| PartitionId::of(id, count))
     }
 
     /// Runs a task for as long as anybody holds this bus.
@@ -141,7 +165,7 @@ impl Bus {
 
     /// What the server may still write to its disk, if we can see that.
     pub(crate) fn free_disk(&self) -> Option<u64> {
-        let disk = statvfs(self.store_folder.as_ref()?).ok()?;
+        let disk = statvfs(self.settings.store_folder.as_ref()?).ok()?;
         Some((disk.blocks_available() * disk.fragment_size()).saturating_sub(SPARE_DISK))
     }
 
@@ -151,6 +175,7 @@ impl Bus {
 
     /// Tries another server of the cluster, for ours may be well but cut off from the rest.
     pub(crate) async fn change_server(&self) {
+        self.surveyor.note_server_change();
         if self.is_in_cluster() {
             let _ = self.client.force_reconnect().await;
         }

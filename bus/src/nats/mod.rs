@@ -4,9 +4,9 @@ mod api;
 mod being_read;
 mod blob;
 mod connection;
-mod group_commit;
 mod link;
 mod read;
+mod retry;
 mod streams;
 mod version;
 
@@ -15,5 +15,6 @@ pub(crate) use being_read::BeingRead;
 pub(crate) use blob::{BlobHome, frame, unframe};
 pub use blob::{Body, Parts};
 pub use connection::{Bus, Settings};
-pub(crate) use streams::{StreamConfig, blob_stream};
+pub(crate) use retry::persist;
+pub(crate) use streams::{INDEX_STREAM, ROWS_STREAM, StreamConfig, blob_stream};
 pub use version::{SERVER_VERSION, check_server_version};

@@ -14,8 +14,6 @@ use crate::{Bus, Error, Result};
 
 /// How much one page of a scan brings at most, beyond its first message.
 const PAGE_BYTES: usize = 4 << 20;
-/// The same for a page that many readers may each want, and keep for as long as their clients stall.
-const SMALL_PAGE_BYTES: usize = 256 * 1024;
 
 impl Bus {
     /// The last message that matches `filter`, from the stream's leader.
@@ -37,7 +35,7 @@ impl Bus {
         let probe = Write { after: Some(sequence), among: Some(filter.into()), ..Write::new(subject, Bytes::new()) };
         let mut headers = probe.headers();
         headers.insert("Nats-Rollup", "sub");
-        match self.store_with(&probe, headers).await {
+        match self.store_message(probe.subject, headers, probe.payload).await {
             // Behind the probe, a write that was still in flight has landed too.
             Ok(_) | Err(Error::Full(_)) => self.last(stream, filter).await,
             Err(Error::Conflict) => Err(Error::unavailable("a stream has a new leader")),
@@ -45,9 +43,18 @@ impl Bus {
         }
     }
 
-    /// The first message at or after sequence `from` that matches `filter`, from the stream's leader.
-    pub(crate) async fn first(&self, stream: &str, filter: &str, from: u64) -> Result<Option<Stored>> {
-        self.ask_leader(stream, json!({ "next_by_subj": filter, "seq": from })).await
+    /// The message at `sequence`, from any replica that has it, and else from the leader.
+    pub(crate) async fn message(&self, stream: &str, sequence: u64) -> Result<Option<Bytes>> {
+        let nearby = self.page(stream, ">", sequence, 1).await?.pop().filter(|stored| stored.sequence == sequence);
+        let stored =
+            if nearby.is_some() { nearby } else { self.ask_leader(stream, json!({ "seq": sequence })).await? };
+        Ok(stored.map(|stored| stored.payload))
+    }
+
+    /// Whether a stream has been purged beyond `sequence`.
+    pub(crate) async fn is_removed(&self, stream: &str, sequence: u64) -> Result<bool> {
+        let info: Value = self.api(format!("STREAM.INFO.{stream}"), &json!({})).await?;
+        Ok(info["state"]["first_seq"].as_u64() > Some(sequence))
     }
 
     async fn ask_leader(&self, stream: &str, query: Value) -> Result<Option<Stored>> {
@@ -78,12 +85,6 @@ impl Bus {
     /// Any replica may answer, so the newest messages may be missing.
     pub(crate) async fn page(&self, stream: &str, filter: &str, from: u64, count: usize) -> Result<Vec<Stored>> {
         self.page_within(stream, filter, from, count, PAGE_BYTES).await
-    }
-
-    /// A shorter [`Bus::page`], for reads whose number is up to clients.
-    pub(crate) async fn small_page(&self, stream: &str, filter: &str, from: u64, count: usize) -> Result<Vec<Stored>> {
-        let (bus, stream, filter) = (self.clone(), stream.to_owned(), filter.to_owned());
-        self.large_read(async move { bus.page_within(&stream, &filter, from, count, SMALL_PAGE_BYTES).await }).await
     }
 
     /// Runs `read` when few others are under way.

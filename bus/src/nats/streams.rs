@@ -1,4 +1,7 @@
 //! Every stream that toolfleet keeps, and its settings.
+//!
+//! The registry is made last, and names the number of partitions. From then on the fleet exists, and a partition on disk
+//! that goes missing is never made again: its calls and keys would be taken for never having been.
 
 use std::collections::HashMap;
 
@@ -7,16 +10,22 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use toolfleet_protocol::{Class, Timestamp};
 
-use crate::{Bus, Error, Result, Shard, Store};
+use crate::{Bus, Error, PartitionId, Result, Store};
 
-/// The version of all that is stored: subjects, heads and table rows. Each stream carries it as metadata.
-const FORMAT: u64 = 1;
+/// The version of all that is stored: subjects, pages and table rows. Each stream carries it as metadata.
+const FORMAT: u64 = 2;
 const FORMAT_KEY: &str = "toolfleet_format";
+const PARTITIONS_KEY: &str = "toolfleet_partitions";
 const CAPACITY_KEY: &str = "toolfleet_capacity";
+const DEFAULT_PARTITIONS: u8 = 2;
 const CACHE_BYTES: u64 = 256 << 20;
 /// A server that can store this much has room for the default bounds.
 const AMPLE_CAPACITY: u64 = 20 << 30;
 const LEAST_CAPACITY: u64 = 1 << 20;
+
+/// The streams for the files of checkpoints, and the start of their subjects.
+pub const INDEX_STREAM: (&str, &str) = ("TF_INDEX", "tf.index");
+pub const ROWS_STREAM: (&str, &str) = ("TF_ROWS", "tf.rows");
 
 /// The stream for the large bodies of a class's calls, and the start of its subjects.
 pub fn blob_stream(class: Class) -> (&'static str, &'static str) {
@@ -33,6 +42,10 @@ pub(crate) struct StreamConfig {
     #[serde(default)]
     max_bytes: i64,
     #[serde(default)]
+    first_seq: u64,
+    #[serde(default)]
+    storage: String,
+    #[serde(default)]
     metadata: HashMap<String, String>,
 }
 
@@ -40,6 +53,16 @@ impl StreamConfig {
     /// How much the server may store on disk, if that was found to be short. Only the cache's stream tells.
     pub fn capacity(&self) -> Option<u64> {
         self.number(CAPACITY_KEY).filter(|capacity| *capacity < AMPLE_CAPACITY)
+    }
+
+    /// Whether it counts towards the bound on disk. Tables have bounds of their own.
+    pub fn counts_as_disk(&self) -> bool {
+        let is_table = Store::ALL.iter().any(|store| *store != Store::Files && store.stream() == self.name);
+        self.storage == "file" && !is_table
+    }
+
+    fn partitions(&self) -> Option<u8> {
+        self.number(PARTITIONS_KEY)?.try_into().ok()
     }
 
     fn number(&self, key: &str) -> Option<u64> {
@@ -54,35 +77,112 @@ impl Bus {
             let (name, advice) = (&newer.name, format!("this toolfleet reads format {FORMAT}, so upgrade it"));
             return Err(Error::Unsuitable(format!("the stream {name} is stored in a newer format; {advice}")));
         }
-        let find = |config: &Value| existing.iter().find(|stream| config["name"] == stream.name);
-        let mut wanted = configurations(self.replicas.unwrap_or(if self.is_in_cluster() { 3 } else { 1 }));
-        let mut cache = wanted.extract_if(.., |config| config["name"] == Store::Cache.stream()).next().expect("listed");
-        wanted.retain(|config| find(config).is_none());
-        if !wanted.is_empty() {
-            return try_join_all(wanted.iter().map(|config| self.configure_stream("CREATE", config)))
-                .await
-                .map(|_| true);
+        let find = |name: &str| existing.iter().copied().find(|stream| stream.name == name);
+        let registry = find(Store::Registry.stream());
+        let known = *self.partitions.borrow();
+        let Some(count) = known.or(registry.and_then(StreamConfig::partitions)) else {
+            return self.create_fleet(find).await.map(|()| true);
+        };
+        if let Some(lost) = on_disk(count).map(PartitionId::stream).find(|stream| find(stream).is_none()) {
+            return Err(Error::Unavailable(format!(
+                "the stream {lost} is missing, with its calls and idempotency keys, and is not made again; \
+                 restore it as docs/operations.md says"
+            )));
         }
-        let Some(stored) = find(&cache) else { return self.measure_capacity(cache).await.map(|()| true) };
-        let capacity = stored.capacity().unwrap_or(AMPLE_CAPACITY);
-        let cache_bytes = CACHE_BYTES.min(capacity / 8);
-        if stored.max_bytes <= cache_bytes.cast_signed() {
-            return Ok(false);
+        if self.create_missing(self.other_streams(count), find).await? || self.size_cache(count, find).await? {
+            return Ok(true);
         }
-        (cache["max_bytes"], cache["metadata"][CAPACITY_KEY]) = (cache_bytes.into(), capacity.to_string().into());
-        self.configure_stream("UPDATE", &cache).await.map(|()| true)
+        if registry.is_none() {
+            return self.configure_stream("CREATE", &self.table_stream(Store::Registry, count)).await.map(|()| true);
+        }
+        if self.settings.partitions.is_some_and(|wanted| wanted != count) && known.is_none() {
+            tracing::warn!("this fleet was made with {count} partitions, and keeps that number");
+        }
+        self.partitions.send_if_modified(|known| known.replace(count).is_none());
+        Ok(false)
+    }
+
+    async fn create_fleet<'a>(&self, find: impl Fn(&str) -> Option<&'a StreamConfig> + Copy) -> Result<()> {
+        // One stream goes first, so that processes that start together agree on the number.
+        let first = PartitionId { class: Class::Durable, index: 0 };
+        let Some(count) = find(&first.stream()).and_then(StreamConfig::partitions) else {
+            let count = self.settings.partitions.unwrap_or(DEFAULT_PARTITIONS);
+            return self.configure_stream("CREATE", &self.journal_stream(first, count)).await;
+        };
+        let journals = on_disk(count).map(|partition| self.journal_stream(partition, count));
+        if self.create_missing(journals.chain(self.other_streams(count)), find).await? {
+            return Ok(());
+        }
+        if find(Store::Registry.stream()).is_none() {
+            return self.configure_stream("CREATE", &self.table_stream(Store::Registry, count)).await;
+        }
+        Box::pin(self.import_format_1(count)).await?;
+        self.set_metadata(Store::Registry.stream(), count).await
+    }
+
+    /// Marks an existing stream as being in the present format, which older versions refuse.
+    pub(crate) async fn set_metadata(&self, stream: &str, count: u8) -> Result<()> {
+        let mut config = self.api::<Value>(format!("STREAM.INFO.{stream}"), &json!({})).await?["config"].take();
+        config["metadata"][FORMAT_KEY] = FORMAT.to_string().into();
+        config["metadata"][PARTITIONS_KEY] = count.to_string().into();
+        self.configure_stream("UPDATE", &config).await
+    }
+
+    async fn create_missing<'a>(
+        &self,
+        wanted: impl Iterator<Item = Value>,
+        find: impl Fn(&str) -> Option<&'a StreamConfig>,
+    ) -> Result<bool> {
+        let missing: Vec<_> = wanted.filter(|config| config["name"].as_str().and_then(&find).is_none()).collect();
+        try_join_all(missing.iter().map(|config| self.configure_stream("CREATE", config))).await?;
+        Ok(!missing.is_empty())
     }
 
     /// A server tells its clients no storage limit, but it refuses a stream that would not fit. So the cache is first
     /// created as large as can be, with that size noted on it, and the next step shrinks it.
-    async fn measure_capacity(&self, mut cache: Value) -> Result<()> {
-        let mut capacity = AMPLE_CAPACITY;
-        loop {
-            (cache["max_bytes"], cache["metadata"][CAPACITY_KEY]) = (capacity.into(), capacity.to_string().into());
-            match self.configure_stream("CREATE", &cache).await {
-                Err(Error::Full(_)) if capacity > LEAST_CAPACITY => capacity = capacity / 4 * 3,
-                result => return result,
+    async fn size_cache<'a>(&self, count: u8, find: impl Fn(&str) -> Option<&'a StreamConfig>) -> Result<bool> {
+        let mut cache = self.table_stream(Store::Cache, count);
+        let mut configure = async |action, bytes: u64, capacity: u64| {
+            (cache["max_bytes"], cache["metadata"][CAPACITY_KEY]) = (bytes.into(), capacity.to_string().into());
+            self.configure_stream(action, &cache).await.map(|()| true)
+        };
+        let Some(stored) = find(Store::Cache.stream()) else {
+            let mut capacity = AMPLE_CAPACITY;
+            loop {
+                match configure("CREATE", capacity, capacity).await {
+                    Err(Error::Full(_)) if capacity > LEAST_CAPACITY => capacity = capacity / 4 * 3,
+                    result => return result,
+                }
             }
+        };
+        let capacity = stored.capacity().unwrap_or(AMPLE_CAPACITY);
+        let bytes = CACHE_BYTES.min(capacity / 8);
+        if stored.max_bytes <= bytes.cast_signed() { Ok(false) } else { configure("UPDATE", bytes, capacity).await }
+    }
+
+    /// Gives its first sequence. That comes from the clock, so that no sequence of a lost stream is used again.
+    pub(crate) async fn create_quick_stream(&self, partition: PartitionId, count: u8) -> Result<u64> {
+        let (mut config, first) = (self.journal_stream(partition, count), Timestamp::now().micros());
+        (config["storage"], config["first_seq"]) = ("memory".into(), first.into());
+        self.api::<Value>(format!("STREAM.CREATE.{}", partition.stream()), &config).await.map(|_| first)
+    }
+
+    /// The sequence at which a stream began, if there is such a stream.
+    pub(crate) async fn first_sequence(&self, stream: &str) -> Result<Option<u64>> {
+        #[derive(Deserialize)]
+        struct Info {
+            config: StreamConfig,
+        }
+        match self.api::<Info>(format!("STREAM.INFO.{stream}"), &json!({})).await {
+            Err(Error::NoSuchStream) => Ok(None),
+            info => Ok(Some(info?.config.first_seq.max(1))),
+        }
+    }
+
+    pub(crate) async fn delete_stream(&self, stream: &str) -> Result<()> {
+        match self.api::<Value>(format!("STREAM.DELETE.{stream}"), &Value::Null).await {
+            Err(Error::NoSuchStream) => Ok(()),
+            deleted => deleted.map(drop),
         }
     }
 
@@ -94,54 +194,76 @@ impl Bus {
             Err(error) => Err(error),
         }
     }
-}
 
-fn configurations(replicas: usize) -> Vec<Value> {
-    let synced = json!({ "storage": "file" });
-    let memory = json!({ "storage": "memory" });
-    // NATS skips the fsync only for a stream with one copy.
-    let unsynced = |otherwise: &Value| match replicas {
-        1 => json!({ "storage": "file", "persist_mode": "async" }),
-        _ => otherwise.clone(),
-    };
-    let stream = |name: &str, prefix: &str, settings: &[&Value]| {
+    /// It has no limits: NATS would drop the oldest pages, needed or not. Its owner purges it instead.
+    fn journal_stream(&self, partition: PartitionId, count: u8) -> Value {
+        self.stream(
+            (&partition.stream(), &partition.subject_prefix()),
+            count,
+            [synced(), json!({ "deny_delete": true })],
+        )
+    }
+
+    /// All but the journal, the registry and the cache.
+    fn other_streams(&self, count: u8) -> impl Iterator<Item = Value> {
+        let blobs = [
+            (blob_stream(Class::Quick), self.unsynced(synced())),
+            (blob_stream(Class::Durable), synced()),
+            (INDEX_STREAM, synced()),
+            (ROWS_STREAM, synced()),
+        ];
+        let blobs =
+            blobs.map(|(names, storage)| self.stream(names, count, [storage, json!({ "allow_rollup_hdrs": true })]));
+        let tables = Store::ALL.into_iter().filter(|store| ![Store::Registry, Store::Cache].contains(store));
+        blobs.into_iter().chain(tables.map(move |store| self.table_stream(store, count)))
+    }
+
+    fn table_stream(&self, store: Store, count: u8) -> Value {
+        let memory = json!({ "storage": "memory" });
+        let storage = match store {
+            Store::Registry | Store::Data | Store::Files => synced(),
+            Store::Presence => memory,
+            Store::Limits => self.unsynced(memory),
+            Store::Cache => self.unsynced(synced()),
+        };
+        let rows = json!({
+            "max_msgs_per_subject": 1,
+            "allow_msg_ttl": true,
+            "allow_rollup_hdrs": true,
+            "discard": "old",
+            "republish": store.republish(),
+        });
+        self.stream((store.stream(), store.subject_prefix()), count, [storage, rows])
+    }
+
+    fn stream(&self, (name, prefix): (&str, &str), count: u8, settings: [Value; 2]) -> Value {
         let mut config = json!({
             "name": name,
             "subjects": [format!("{prefix}.>")],
-            "num_replicas": replicas,
+            "num_replicas": self.replicas(),
             "allow_direct": true,
-            "allow_rollup_hdrs": true,
-            "metadata": { FORMAT_KEY: FORMAT.to_string() },
+            "metadata": { FORMAT_KEY: FORMAT.to_string(), PARTITIONS_KEY: count.to_string() },
         });
-        for (key, value) in settings.iter().filter_map(|settings| settings.as_object()).flatten() {
+        for (key, value) in settings.iter().filter_map(Value::as_object).flatten() {
             config[key] = value.clone();
         }
         config
-    };
+    }
 
-    // No limits are set on calls: NATS would drop the oldest, finished or not. The sweeper removes them instead.
-    let calls = Shard::all().map(|shard| {
-        let log = json!({ "max_consumers": 1_000_000, "republish": shard.republish() });
-        let class = match shard.class {
-            // A restart loses this stream. Starting from the clock keeps the next one from reusing its sequences.
-            Class::Quick => json!({ "storage": "memory", "first_seq": Timestamp::now().micros() }),
-            Class::Durable | Class::Keyed => json!({ "storage": "file", "allow_atomic": true }),
-        };
-        stream(&shard.stream(), &shard.subject_prefix(), &[&log, &class])
-    });
-    let blobs = [(Class::Quick, unsynced(&synced)), (Class::Durable, synced.clone())].map(|(class, storage)| {
-        let (name, prefix) = blob_stream(class);
-        stream(name, prefix, &[&storage])
-    });
-    let tables = Store::ALL.map(|store| {
-        let rows = json!({ "max_msgs_per_subject": 1, "allow_msg_ttl": true, "republish": store.republish() });
-        let settings = match store {
-            Store::Registry | Store::Data | Store::Files => [synced.clone(), json!({})],
-            Store::Presence => [memory.clone(), json!({})],
-            Store::Limits => [unsynced(&memory), json!({})],
-            Store::Cache => [unsynced(&synced), json!({ "discard": "old" })],
-        };
-        stream(store.stream(), store.subject_prefix(), &[&rows, &settings[0], &settings[1]])
-    });
-    calls.chain(blobs).chain(tables).collect()
+    /// NATS skips the fsync only for a stream with one copy.
+    fn unsynced(&self, otherwise: Value) -> Value {
+        if self.replicas() == 1 { json!({ "storage": "file", "persist_mode": "async" }) } else { otherwise }
+    }
+
+    fn replicas(&self) -> usize {
+        self.settings.replicas.unwrap_or(if self.is_in_cluster() { 3 } else { 1 })
+    }
+}
+
+fn synced() -> Value {
+    json!({ "storage": "file" })
+}
+
+fn on_disk(count: u8) -> impl Iterator<Item = PartitionId> {
+    PartitionId::all(count).filter(|partition| partition.class != Class::Quick)
 }

@@ -1,6 +1,6 @@
 //! What tools store for an agent, and removing all that belongs to an agent or a tenant.
 
-use toolfleet_protocol::{Agent, CallId, Json, Tenant};
+use toolfleet_protocol::{Agent, Json, Tenant};
 
 use super::{Kind, Store, Table, token};
 use crate::{Bus, Result};
@@ -15,13 +15,13 @@ impl Bus {
     ///
     /// Deleting ends the calls and removes the owner, and only then what it owns. So whoever stores first and asks
     /// afterwards leaves nothing behind.
-    pub async fn is_disowned(&self, tenant: &Tenant, agent: &Agent, call: CallId) -> Result<bool> {
+    pub async fn is_disowned(&self, tenant: &Tenant, agent: &Agent) -> Result<bool> {
         match &agent.id {
             Some(id) => {
                 let account = self.accounts().get(&Kind::Agent.row(&agent.name)).await?.row;
                 Ok(account.is_none_or(|account| account.id != *id))
             }
-            None => Ok(self.entry(call, Some(tenant)).await?.is_none()),
+            None => Ok(!self.has_key(tenant).await?),
         }
     }
 

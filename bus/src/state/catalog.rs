@@ -63,6 +63,9 @@ pub struct Presence {
     pub expires_at: Timestamp,
     pub slots: usize,
     pub running: usize,
+    /// Whether a new call might have to wait for a slot.
+    #[serde(default)]
+    pub is_full: bool,
     pub draining: bool,
     pub tools: BTreeMap<Slug, Version>,
     pub problems: Vec<Problem>,

@@ -72,7 +72,7 @@ impl Bus {
 
     /// [`Bus::is_disowned`], for as long as it takes to get an answer.
     pub async fn has_lost_its_owner(&self, call: &Envelope) -> Result<bool> {
-        persist(None, || self.is_disowned(&call.tenant, &call.agent, call.id)).await
+        persist(None, || self.is_disowned(&call.tenant, &call.agent)).await
     }
 
     async fn store_file_within(&self, new: NewFile, patience: Option<Duration>) -> Result<StoredFile, CallError> {

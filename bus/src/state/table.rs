@@ -106,6 +106,12 @@ impl<T: Serialize + DeserializeOwned> Table<T> {
         }
     }
 
+    /// As [`Table::get`], but a row that is absent surely is, even if the leader has just been replaced.
+    pub(crate) async fn get_confirmed(&self, key: &str) -> Result<Versioned<T>> {
+        let stored = self.bus.last_since(self.store.stream(), &self.subject(key), 0).await?;
+        stored.map_or(Ok(Versioned { revision: 0, row: None }), |stored| Ok(self.read(&stored)?.1))
+    }
+
     pub async fn put(&self, key: &str, row: &T, ttl: Option<Duration>) -> Result<u64> {
         self.write(key, None, Some(row), ttl).await
     }

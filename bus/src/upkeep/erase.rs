@@ -3,23 +3,19 @@
 use serde_json::Value;
 use toolfleet_protocol::{Class, Tenant};
 
-use crate::{Bus, Error, Result, Shard, Store, nats::blob_stream};
+use crate::{Bus, Error, Result, Store, nats::blob_stream};
 
 impl Bus {
     /// For a tenant whose calls have ended, and that takes no new ones. Its agents and its own row are left.
     pub async fn erase_tenant(&self, tenant: &Tenant) -> Result<()> {
-        for load in self.fresh_survey().await?.all_lanes().filter(|load| load.lane.tenant == *tenant) {
-            self.close_lane(&load.lane).await?;
-        }
-        let calls = Shard::all().map(|shard| (shard.stream(), format!("{}.*", shard.subject_prefix())));
-        let blobs =
-            [Class::Quick, Class::Durable].map(blob_stream).map(|(stream, prefix)| (stream.into(), prefix.into()));
+        // First, since that erases the tenant's part of the journal, and tells workers to store no more for it.
+        self.delete_key(tenant).await?;
+        let blobs = [Class::Quick, Class::Durable].map(blob_stream).map(|(stream, prefix)| (stream, prefix.into()));
         // Tables have the tenant first in their keys, and limits second.
         let tables = [(Store::Data, "*"), (Store::Files, "*"), (Store::Limits, "*.*")];
-        let tables =
-            tables.map(|(store, table)| (store.stream().into(), format!("{}.{table}", store.subject_prefix())));
-        for (stream, before_tenant) in calls.chain(blobs).chain(tables) {
-            self.purge(&stream, Some(&format!("{before_tenant}.{tenant}.>")), None).await?;
+        let tables = tables.map(|(store, table)| (store.stream(), format!("{}.{table}", store.subject_prefix())));
+        for (stream, before_tenant) in blobs.into_iter().chain(tables) {
+            self.purge(stream, Some(&format!("{before_tenant}.{tenant}.>")), None).await?;
         }
         self.purge_cache(None, Some(tenant)).await?;
         self.forget_turns(tenant).await

@@ -1,4 +1,4 @@
-//! Takes a survey again and again. That repairs missing streams, tells readiness, and finds forgotten work.
+//! Takes a survey again and again. That repairs missing streams, and tells readiness and how much is stored.
 
 use std::{
     sync::Arc,
@@ -12,30 +12,36 @@ use crate::{Bus, Error, Result};
 
 const IDLE_INTERVAL: Duration = Duration::from_millis(700);
 const BUSY_INTERVAL: Duration = Duration::from_millis(250);
-/// Surveys rest this many times as long as they take, so that thousands of lanes do not keep NATS busy.
-const REST_FACTOR: u32 = 20;
-const LONGEST_REST: Duration = Duration::from_secs(2);
 /// An election takes up to 9 s. A server that cannot answer for longer may be cut off from the others.
 const SERVER_PATIENCE: Duration = Duration::from_secs(12);
 
 pub struct Surveyor {
     latest: watch::Sender<Result<Arc<Survey>>>,
     wanted: Notify,
+    server_changes: watch::Sender<()>,
 }
 
 impl Default for Surveyor {
     fn default() -> Self {
-        Self { latest: watch::Sender::new(Err(Error::unavailable("not connected yet"))), wanted: Notify::new() }
+        let latest = watch::Sender::new(Err(Error::unavailable("not connected yet")));
+        Self { latest, wanted: Notify::new(), server_changes: watch::Sender::new(()) }
     }
 }
 
 impl Surveyor {
+    pub fn server_changes(&self) -> watch::Receiver<()> {
+        self.server_changes.subscribe()
+    }
+
+    pub fn note_server_change(&self) {
+        self.server_changes.send_replace(());
+    }
+
     pub async fn run(bus: Bus) {
         let (mut link, mut previous) = (bus.link(), None::<Arc<Survey>>);
         let mut well_at = Instant::now();
         loop {
-            let began_at = Instant::now();
-            let survey = bus.take_survey(previous.as_deref()).await.map(Arc::new);
+            let survey = bus.take_survey().await.map(Arc::new);
             let rest = match &survey {
                 Ok(survey) if previous.as_ref().is_some_and(|previous| previous.has_same_streams(survey)) => {
                     IDLE_INTERVAL
@@ -56,7 +62,7 @@ impl Surveyor {
                 tracing::warn!(%error, "NATS is not ready");
             }
             tokio::select! {
-                () = tokio::time::sleep(rest.max((began_at.elapsed() * REST_FACTOR).min(LONGEST_REST))) => {}
+                () = tokio::time::sleep(rest) => {}
                 () = bus.surveyor.wanted.notified() => {}
                 _ = link.changed() => previous = None,
             }

@@ -71,6 +71,8 @@ impl Command {
         let (link, minutes) = (sign_in_link(gateway.service()).await?, LINK_LIFE.as_secs() / 60);
         print::announce(format!("{banner}\n  Console, for the next {minutes} minutes without the key:\n  {link}\n"));
 
+        // It owns the journal, which the worker needs until its last call has ended.
+        let _service = gateway.service().clone();
         let serving = tokio::spawn(gateway.serve(listener, stop.drain.clone().cancelled_owned()));
         stop.drain.cancelled().await;
         worker.drain_until(stop.force.cancelled()).await;

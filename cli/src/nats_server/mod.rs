@@ -4,7 +4,6 @@ mod debian;
 mod process;
 mod program;
 mod release;
-mod staging;
 mod store;
 
 use std::{
@@ -100,8 +99,6 @@ host: 127.0.0.1
 port: {port}
 authorization {{ user: {USER}, password: "{password}" }}
 jetstream {{ store_dir: nats, sync_interval: always }}
-# Every call has subjects of its own, so a cache of them would only churn.
-disable_sublist_cache: true
 logtime: false"#
         );
         self.data.write(CONFIG, &config)?;
@@ -114,8 +111,6 @@ logtime: false"#
         while let Some(how) = stop.run_until_cancelled(process.ended_or_stuck(self.data.root())).await {
             tracing::warn!("nats-server ended ({how}): starting it again");
             let port = process.port;
-            // Now, or its watcher would tidy away what the next server has.
-            drop(process);
             match stop.run_until_cancelled(self.relaunch(port)).await {
                 Some(next) => process = next,
                 None => return,

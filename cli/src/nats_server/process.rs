@@ -7,20 +7,18 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 use tokio::{
     io::{AsyncBufReadExt, BufReader, Split},
     process::{Child, ChildStderr, ChildStdin, Command},
 };
 
-use super::{staging::Staging, store::free_bytes};
+use super::store::free_bytes;
 
-/// The shell becomes the server. It leaves a watcher, which kills their process group and removes the further arguments
-/// once stdin closes. The kernel closes it however we end, SIGKILL included.
-const WITH_WATCHER: &str = r#"exec 3<&0; program=$1 config=$2; shift 2
-(read -r _ <&3; kill -KILL $$; command -p rm -rf -- "$@"; kill -KILL 0) 2>/dev/null & exec "$program" --config "$config" 3<&-"#;
-/// Warnings that nobody can act on: the password's file is private, and the rest of a batch is sent again.
-const HARMLESS: [&str; 2] = ["Plaintext passwords", "restoring partial batch write"];
+/// The shell becomes the server. It leaves a watcher, which kills their process group once stdin closes. The kernel
+/// closes it however we end, SIGKILL included.
+const WITH_WATCHER: &str = r#"exec 3<&0; (read -r _ <&3; kill -KILL 0) 2>/dev/null & exec "$1" --config "$2" 3<&-"#;
+/// A warning that nobody can act on: the password's file is private.
+const HARMLESS: &str = "Plaintext passwords";
 const TIME_TO_STOP: Duration = Duration::from_secs(20);
 const ROOM_TO_RESTART: u64 = 16 << 20;
 
@@ -28,7 +26,6 @@ pub struct Process {
     pub port: u16,
     child: Child,
     log: Split<BufReader<ChildStderr>>,
-    staging: Option<Staging>,
     _lifeline: Option<ChildStdin>,
 }
 
@@ -37,11 +34,6 @@ impl Process {
     pub async fn start(program: &Path, folder: &Path, config: &str) -> Result<Self> {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", WITH_WATCHER, "nats-watcher"]).arg(program).arg(config).current_dir(folder);
-        let staging = Staging::new(folder);
-        if let Some(staging) = &staging {
-            staging.link();
-            command.args(&staging.links).arg(staging.folder());
-        }
         // In a group of its own it does not get the terminal's Ctrl-C, and so can be stopped last.
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
         for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"TOOLFLEET_")) {
@@ -50,7 +42,7 @@ impl Process {
         command.envs(collector_settings().into_iter().filter(|(name, _)| env::var_os(name).is_none()));
         let mut child = command.spawn().context("cannot start nats-server")?;
         let log = BufReader::new(child.stderr.take().expect("it is piped")).split(b'\n');
-        let mut process = Self { port: 0, _lifeline: child.stdin.take(), child, log, staging };
+        let mut process = Self { port: 0, _lifeline: child.stdin.take(), child, log };
         let mut last = String::new();
         while let Some(line) = process.next_line().await {
             if let Some((_, port)) = line.split_once("Listening for client connections on 127.0.0.1:") {
@@ -82,7 +74,7 @@ impl Process {
                 _ = looks.tick() => match free_bytes(folder) {
                     0 => was_full = true,
                     ROOM_TO_RESTART.. if was_full => break,
-                    _ => self.staging.iter().for_each(Staging::link),
+                    _ => {}
                 },
             }
         }
@@ -102,7 +94,7 @@ impl Process {
     async fn next_line(&mut self) -> Option<String> {
         let line = String::from_utf8_lossy(&self.log.next_segment().await.ok()??).into_owned();
         let matters = ["[WRN]", "[ERR]", "[FTL]", "panic"].iter().any(|mark| line.contains(mark));
-        match matters && !HARMLESS.iter().any(|text| line.contains(text)) {
+        match matters && !line.contains(HARMLESS) {
             true => tracing::warn!(target: "nats_server", "{line}"),
             false => tracing::debug!(target: "nats_server", "{line}"),
         }
@@ -113,10 +105,6 @@ impl Process {
 /// Go's default of 100 spends much of a busy server's time on collecting a small heap. With 200, a large one would
 /// grow to three times what is live, even where there is no such memory.
 fn collector_settings() -> [(&'static str, String); 2] {
-    let system =
-        System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
-    let memory =
-        system.map(|system| system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory));
-    let limit = memory.ok().filter(|bytes| *bytes > 0).map_or("off".into(), |bytes| (bytes / 3 * 2).to_string());
+    let limit = toolfleet_worker::machine_memory().map_or("off".into(), |bytes| (bytes / 3 * 2).to_string());
     [("GOGC", "200".into()), ("GOMEMLIMIT", limit)]
 }

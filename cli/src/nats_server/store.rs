@@ -8,7 +8,7 @@ use std::{
 
 use nix::sys::statvfs::statvfs;
 
-pub fn streams(data: &Path) -> PathBuf {
+fn streams(data: &Path) -> PathBuf {
     data.join("nats/jetstream/$G/streams")
 }
 

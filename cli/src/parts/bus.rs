@@ -33,6 +33,10 @@ pub struct BusFlags {
     /// Copies of each stream that this process creates [default: 3 in a cluster, and else 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=5))]
     replicas: Option<u8>,
+    /// Partitions for each class of call, if this process makes the fleet. More spread over more gateways and NATS
+    /// servers, and fewer share each fsync among more calls. The number never changes afterwards [default: 2]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=32))]
+    partitions: Option<u8>,
     #[command(flatten)]
     data: DataFolder,
 }
@@ -72,6 +76,7 @@ impl BusFlags {
             tls_ca: self.nats_tls_ca.clone(),
             tls_identity: self.nats_tls_cert.clone().zip(self.nats_tls_key.clone()),
             replicas: self.replicas.map(usize::from),
+            partitions: self.partitions,
             store_folder: self.joined_up().map(|data| data.root().into()),
         };
         Ok(Bus::connect(&settings).await?)

@@ -12,7 +12,7 @@ use humantime::parse_duration;
 use tokio::net::{TcpListener, TcpSocket};
 use toolfleet_bus::Bus;
 use toolfleet_console::TraceUrl;
-use toolfleet_gateway::{Gateway, Room, Settings};
+use toolfleet_gateway::{Gateway, Settings, StorageLimits};
 
 use super::SharedFlags;
 
@@ -57,35 +57,35 @@ pub struct GatewayFlags {
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = parse_host)]
     mcp_hosts: Vec<String>,
     #[command(flatten)]
-    room: RoomFlags,
+    storage: StorageFlags,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Storage bounds (give every gateway the same)")]
-struct RoomFlags {
+struct StorageFlags {
     /// Unfinished calls of one tenant
-    #[arg(long, value_name = "N", default_value_t = Room::default().queued_per_tenant)]
+    #[arg(long, value_name = "N", default_value_t = StorageLimits::default().queued_per_tenant)]
     max_queued_per_tenant: u64,
-    /// Unfinished calls and live idempotency keys of all tenants. Each takes about 1 KB of NATS's memory
-    #[arg(long, value_name = "N", default_value_t = Room::default().calls)]
+    /// Unfinished calls of all tenants. Each takes about 400 bytes of a gateway's memory
+    #[arg(long, value_name = "N", default_value_t = StorageLimits::default().calls)]
     max_calls: u64,
     /// Disk for durable calls, and for large arguments and results. At most half of what NATS can store is used
-    #[arg(long, value_name = "SIZE", default_value_t = ByteSize(Room::default().disk_bytes))]
+    #[arg(long, value_name = "SIZE", default_value_t = ByteSize(StorageLimits::default().disk_bytes))]
     max_disk: ByteSize,
     /// NATS's memory for quick calls
-    #[arg(long, value_name = "SIZE", default_value_t = ByteSize(Room::default().memory_bytes))]
+    #[arg(long, value_name = "SIZE", default_value_t = ByteSize(StorageLimits::default().memory_bytes))]
     max_memory: ByteSize,
-    /// Finished durable calls without an idempotency key that stay readable
-    #[arg(long, value_name = "N", default_value_t = Room::default().keep_durable)]
-    keep_durable: u64,
+    /// Finished durable calls without an idempotency key that stay readable [default: as many as --max-disk allows]
+    #[arg(long, value_name = "N")]
+    keep_durable: Option<u64>,
     /// Finished quick calls that stay readable
-    #[arg(long, value_name = "N", default_value_t = Room::default().keep_quick)]
+    #[arg(long, value_name = "N", default_value_t = StorageLimits::default().keep_quick)]
     keep_quick: u64,
     /// How long a finished durable call stays readable, and how long its idempotency key holds
-    #[arg(long, value_name = "DURATION", default_value_t = Room::default().keep_durable_for.into())]
+    #[arg(long, value_name = "DURATION", default_value_t = StorageLimits::default().keep_durable_for.into())]
     keep_durable_for: humantime::Duration,
     /// How long a finished quick call stays readable
-    #[arg(long, value_name = "DURATION", default_value_t = Room::default().keep_quick_for.into())]
+    #[arg(long, value_name = "DURATION", default_value_t = StorageLimits::default().keep_quick_for.into())]
     keep_quick_for: humantime::Duration,
 }
 
@@ -129,7 +129,7 @@ impl GatewayFlags {
             self.max_in_flight.is_none_or(|size| size >= ByteSize::mib(16)),
             "--max-in-flight must be at least 16 MiB"
         );
-        let (mut settings, room) = (Settings::new(key.into()), &self.room);
+        let (mut settings, storage) = (Settings::new(key.into()), &self.storage);
         settings.keep_alive = self.keep_alive.unwrap_or(settings.keep_alive);
         settings.stall_timeout = self.stall_timeout.unwrap_or(settings.stall_timeout);
         settings.in_flight_bytes = self.max_in_flight.map_or(settings.in_flight_bytes, |size| size.as_u64() as usize);
@@ -143,15 +143,15 @@ impl GatewayFlags {
         settings.keyring = shared.secrets.keyring()?;
         settings.mcp_hosts = self.mcp_hosts.clone();
         settings.grace = shared.grace;
-        settings.room = Room {
-            queued_per_tenant: room.max_queued_per_tenant,
-            calls: room.max_calls,
-            disk_bytes: room.max_disk.as_u64(),
-            memory_bytes: room.max_memory.as_u64(),
-            keep_durable: room.keep_durable,
-            keep_quick: room.keep_quick,
-            keep_durable_for: room.keep_durable_for.into(),
-            keep_quick_for: room.keep_quick_for.into(),
+        settings.storage = StorageLimits {
+            queued_per_tenant: storage.max_queued_per_tenant,
+            calls: storage.max_calls,
+            disk_bytes: storage.max_disk.as_u64(),
+            memory_bytes: storage.max_memory.as_u64(),
+            keep_durable: storage.keep_durable,
+            keep_quick: storage.keep_quick,
+            keep_durable_for: storage.keep_durable_for.into(),
+            keep_quick_for: storage.keep_quick_for.into(),
         };
         let gateway = Gateway::start(bus, settings).await?;
         let console = toolfleet_console::routes(gateway.service().clone(), self.trace_url.clone());

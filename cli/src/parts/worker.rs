@@ -18,9 +18,10 @@ use super::SharedFlags;
 pub struct WorkerFlags {
     #[command(flatten)]
     pub folder: FolderFlags,
-    /// How many calls run at once. Too few leave work queued; too many exhaust the machine
-    #[arg(long, value_name = "N", default_value_t = Settings::default().slots)]
-    slots: NonZeroUsize,
+    /// How many calls run at once. Too few leave work queued; too many exhaust the machine [default: 4096, of which
+    /// as many may be commands as the machine's memory and cores allow]
+    #[arg(long, value_name = "N")]
+    slots: Option<NonZeroUsize>,
     /// How long a silent worker keeps its calls; at least 1s. Too short, and a stall counts as a lost worker
     #[arg(long, value_name = "DURATION", default_value_t = Settings::default().lease.into())]
     lease: humantime::Duration,
@@ -44,8 +45,10 @@ pub struct FolderFlags {
 
 impl WorkerFlags {
     pub async fn start(&self, bus: Bus, shared: &SharedFlags, tools: watch::Receiver<Toolset>) -> Result<Worker> {
+        let defaults = Settings::default();
         let settings = Settings {
-            slots: self.slots,
+            slots: self.slots.unwrap_or(defaults.slots),
+            processes: self.slots.unwrap_or(defaults.processes),
             lease: self.lease.into(),
             grace: shared.grace,
             cache_bytes: self.cache_size.as_u64(),

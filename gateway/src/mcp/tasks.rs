@@ -8,7 +8,7 @@ use rmcp::{
     model::{CreateTaskResult, TASKS_EXTENSION_ID, Task, TaskStatus},
 };
 use serde::Serialize;
-use toolfleet_protocol::{Approval, Call, Class, Code, Definition, Effect, Status, Timestamp};
+use toolfleet_protocol::{Approval, Call, Code, Definition, Effect, Status, Timestamp};
 
 use super::{
     exchange::{Exchange, ToolResult},
@@ -101,7 +101,7 @@ fn describe(exchange: &Exchange, task: Task, call: Call) -> Vec<u8> {
 fn task(exchange: &Exchange, id: &str, created: Timestamp, finished: Option<Timestamp>) -> Task {
     // MCP counts this from the creation, and the fleet from the ending.
     let ttl =
-        (finished.unwrap_or_else(Timestamp::now) - created) + exchange.service.settings().room.kept_for(Class::Keyed);
+        (finished.unwrap_or_else(Timestamp::now) - created) + exchange.service.settings().storage.keep_durable_for;
     let updated = finished.unwrap_or(created);
     Task::new(id, TaskStatus::Working, created.to_string(), updated.to_string())
         .with_ttl_ms(ttl.as_millis() as u64)

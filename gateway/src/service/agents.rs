@@ -55,8 +55,9 @@ impl Service {
         let Some(tenant) = account.tenant() else { return Ok(()) };
         let agent = Agent { id: Some(account.id.clone()), ..Agent::default() };
         self.bus.remove_belongings(tenant, &agent).await?;
-        let filter = CallFilter { tenant: Some(tenant.clone()), ..CallFilter::default() };
-        self.interrupt_all(filter, Interruption::Cancelled, |call| call.agent.id == agent.id, |_| true).await.map(drop)
+        let filter =
+            CallFilter { tenant: Some(tenant.clone()), agent: Some(agent.name.to_string()), ..CallFilter::default() };
+        self.interrupt_all(filter, Interruption::Cancelled, |call| call.agent.id == agent.id).await.map(drop)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
-use toolfleet_bus::{Error, Lane};
+use toolfleet_bus::Error;
 use toolfleet_protocol::{CallError, Code, Decision, Timestamp, WaitReason, Waiting};
 
 use super::{CallDetails, CallJson, CallQuery, Caller, Service};
@@ -60,17 +60,14 @@ impl Service {
         if verdict.reason.as_ref().is_some_and(|reason| reason.len() > REASON_BYTES) {
             return Err(CallError::new(Code::InvalidRequest, format!("`reason` must be at most {REASON_BYTES} bytes")));
         }
-        let held = self.find(caller, id).await?;
-        let lane = Lane { held: false, ..Lane::of(&held.envelope) };
+        let held = self.find(caller, id).await?.entry;
         if approved {
-            self.require_active(&lane.tenant)?;
-            self.bus.open_lane(&lane).await?;
+            self.require_active(&held.envelope.tenant)?;
         }
-        // Ends the call if it is overdue, and so the decision comes too late.
-        self.bus.settled_head(&held.envelope).await?;
         let by = caller.operator_name().unwrap_or_default().into();
-        match self.bus.decide(&held, Decision { approved, by, at: Timestamp::now(), reason: verdict.reason }).await {
-            Ok(()) => self.doorbell.ring(lane).await,
+        match self.journal.decide(&held, Decision { approved, by, at: Timestamp::now(), reason: verdict.reason }).await
+        {
+            Ok(()) => {}
             Err(Error::Conflict) => {
                 let message = "the call is not waiting for approval: it needed none, has been decided on, or has ended";
                 return Err(CallError::new(Code::Conflict, message));

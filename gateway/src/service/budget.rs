@@ -85,7 +85,7 @@ mod tests {
         fn the_pages_add_up_to_the_text(text in "[aé€😀\n]{0,60}", budget in 4..20usize) {
             let mut read = String::new();
             loop {
-                let page = page(&text, CallId::keyed(0, &[]), read.len(), budget);
+                let page = page(&text, CallId::keyed("", "", "", "", ""), read.len(), budget);
                 let (shown, note) = page.split_once("\n[Bytes").unwrap_or((&page, ""));
                 prop_assert!(shown.len() <= budget);
                 read += shown;

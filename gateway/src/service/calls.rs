@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::Serialize;
-use toolfleet_bus::{Entry, Error, Head, Record};
+use toolfleet_bus::{Entry, Error, Head, Record, StoredCall};
 use toolfleet_protocol::{Call, CallError, Code, Envelope, Json, lifecycle::Interruption};
 
 use super::{CallJson, CallSummary, Caller, Reruns, Service, Watch, link_mask::LinkMask};
@@ -21,8 +21,8 @@ pub struct CallDetails {
 
 impl Service {
     pub async fn call(&self, caller: &Caller, id: &str) -> Result<CallJson, CallError> {
-        let envelope = self.find(caller, id).await?.envelope;
-        let call = self.as_it_stands(&envelope).await?;
+        let StoredCall { entry: Entry { envelope, .. }, head } = self.find(caller, id).await?;
+        let call = self.call_at(&envelope, &head).await?;
         if call.finished && caller.agent.name == envelope.agent.name {
             self.note_answered(&envelope).await;
         }
@@ -30,8 +30,7 @@ impl Service {
     }
 
     pub async fn details(&self, caller: &Caller, id: &str) -> Result<CallDetails, CallError> {
-        let entry = self.find(caller, id).await?;
-        let head = self.bus.settled_head(&entry.envelope).await?;
+        let StoredCall { entry, head } = self.find(caller, id).await?;
         let mask = LinkMask::of(caller);
         let call = mask.call(self.call_at(&entry.envelope, &head).await?).await?.parse().await?;
         let arguments = mask.json(self.arguments(&entry).await?);
@@ -41,22 +40,21 @@ impl Service {
 
     /// A call, and all that is known of it but its arguments. The summary lacks its `data` and `error`.
     pub async fn call_and_summary(&self, caller: &Caller, id: &str) -> Result<(CallJson, CallSummary), CallError> {
-        let envelope = self.find(caller, id).await?.envelope;
-        let head = self.bus.settled_head(&envelope).await?;
+        let StoredCall { entry: Entry { envelope, .. }, head } = self.find(caller, id).await?;
         let call = LinkMask::of(caller).call(self.call_at(&envelope, &head).await?).await?;
-        let outline = Call::unfinished(&envelope, head.state().status, head.state().attempts);
+        let outline = Call::unfinished(&envelope, head.state.status, head.state.attempts);
         Ok((call, CallSummary::new(envelope, &head, outline)))
     }
 
     pub async fn watch(self: &Arc<Self>, caller: &Caller, id: &str) -> Result<Watch, CallError> {
-        Ok(self.watch_entry(self.find(caller, id).await?).await?.kept_by(caller, Default::default()))
+        Ok(self.watch_entry(self.find(caller, id).await?.entry).await?.kept_by(caller, Default::default()))
     }
 
     /// Gives the call's ending, which is not a cancellation if the call had ended before.
     pub async fn cancel(&self, caller: &Caller, id: &str) -> Result<CallJson, CallError> {
         caller.require_writer()?;
-        let envelope = self.find(caller, id).await?.envelope;
-        let ending = self.bus.interrupt(&envelope, Interruption::Cancelled).await?;
+        let envelope = self.find(caller, id).await?.entry.envelope;
+        let ending = self.journal.interrupt(&envelope, Interruption::Cancelled).await?;
         if caller.agent.name == envelope.agent.name {
             self.note_answered(&envelope).await;
         }
@@ -64,13 +62,13 @@ impl Service {
     }
 
     /// Another's call looks the same as one that does not exist.
-    pub(super) async fn find(&self, caller: &Caller, id: &str) -> Result<Entry, CallError> {
-        let entry = match id.parse() {
-            Ok(id) => self.bus.entry(id, caller.reach()).await?,
+    pub(super) async fn find(&self, caller: &Caller, id: &str) -> Result<StoredCall, CallError> {
+        let found = match id.parse() {
+            Ok(id) => self.journal.find(id).await?,
             Err(_) => None,
         };
         let missing = || CallError::new(Code::NotFound, "there is no such call, or it is no longer kept");
-        entry.filter(|entry| caller.may_see(&entry.envelope)).ok_or_else(missing)
+        found.filter(|found| caller.may_see(&found.entry.envelope)).ok_or_else(missing)
     }
 
     pub(super) async fn arguments(&self, entry: &Entry) -> Result<Json, Error> {
@@ -79,13 +77,13 @@ impl Service {
     }
 
     pub(super) async fn as_it_stands(&self, envelope: &Envelope) -> Result<CallJson, CallError> {
-        Ok(self.call_at(envelope, &self.bus.settled_head(envelope).await?).await?)
+        Ok(self.call_at(envelope, &self.journal.head(envelope).await?).await?)
     }
 
     pub(super) async fn call_at(&self, envelope: &Envelope, head: &Head) -> Result<CallJson, Error> {
-        match head.ending() {
+        match head.ending.as_ref() {
             Some(ending) => self.finished(envelope, ending).await,
-            None => Ok(CallJson::unfinished(envelope, &head.state())),
+            None => Ok(CallJson::unfinished(envelope, &head.state)),
         }
     }
 

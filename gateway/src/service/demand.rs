@@ -24,9 +24,8 @@ pub(super) struct Pressure<'a> {
     pub throttled: u64,
     pub paused: bool,
     pub limits: &'a [Limit],
-    /// The slots of the tool's workers, and how many of them run a call of any tool.
-    pub slots: u64,
-    pub busy_slots: u64,
+    /// Whether the tool has workers, and none of them has a slot to offer.
+    pub workers_are_full: bool,
 }
 
 impl Pressure<'_> {
@@ -36,8 +35,7 @@ impl Pressure<'_> {
         }
         // A worker with a free slot takes any call that may start. So where a limit may be what holds calls back, only
         // full workers show that more would help. They do not show how many more: ask for double, and look again.
-        let workers_are_full = self.slots > 0 && self.busy_slots * 10 >= self.slots * 9;
-        let wanted = match (self.limits.is_empty() && self.throttled == 0, workers_are_full) {
+        let wanted = match (self.limits.is_empty() && self.throttled == 0, self.workers_are_full) {
             (true, _) => self.unfinished.saturating_sub(self.waiting),
             (false, true) => self.unfinished.min(self.most_at_once()).min((2 * self.running).max(self.running + 1)),
             (false, false) => 0,
@@ -64,7 +62,7 @@ impl Service {
         let globs = globs.and_then(GlobSet::new).map_err(invalid)?;
         let mut listed = self.tools(caller).await?;
         listed.retain(|tool| patterns.is_empty() || globs.is_match(&*tool.definition.slug));
-        let tools = self.look().await?.loads(&listed).await?;
+        let tools = self.look().await?.loads(&listed);
         Ok(Demand { demand: tools.iter().map(|tool| tool.demand).sum(), tools })
     }
 }
@@ -90,13 +88,13 @@ mod tests {
 
     /// Workers of 4 slots in all, that hold a large backlog.
     fn backlog(running: u64, limits: &[Limit]) -> Pressure<'_> {
-        Pressure { unfinished: 5000, running, limits, slots: 4, busy_slots: running, ..Pressure::default() }
+        Pressure { unfinished: 5000, running, limits, workers_are_full: running >= 4, ..Pressure::default() }
     }
 
     #[test]
     fn a_tool_without_limits_wants_a_slot_for_each_call_that_could_run() {
         assert_eq!(backlog(4, &[]).demand(), 5000);
-        assert_eq!(Pressure { slots: 0, ..backlog(0, &[]) }.demand(), 5000);
+        assert_eq!(backlog(0, &[]).demand(), 5000);
         assert_eq!(Pressure { unfinished: 3, ..backlog(3, &[]) }.demand(), 3);
         assert_eq!(Pressure { unfinished: 10, waiting: 8, ..backlog(2, &[]) }.demand(), 2);
         assert_eq!(Pressure::default().demand(), 0);
@@ -106,7 +104,6 @@ mod tests {
     fn a_backlog_that_is_held_back_asks_for_no_more() {
         assert_eq!(backlog(2, &rate()).demand(), 2);
         assert_eq!(backlog(0, &rate()).demand(), 1);
-        assert_eq!(Pressure { slots: 0, ..backlog(0, &rate()) }.demand(), 1);
         assert_eq!(backlog(4, &concurrency(Scope::Everyone, 4)).demand(), 4);
         assert_eq!(Pressure { waiting: 1024, throttled: 1024, ..backlog(0, &[]) }.demand(), 1);
         assert_eq!(Pressure { paused: true, ..backlog(3, &[]) }.demand(), 3);
@@ -122,7 +119,7 @@ mod tests {
             let (limits, needed, mut workers) = (rate(), useful.div_ceil(slots), 0);
             for round in 0..20 {
                 let running = useful.min(workers * slots);
-                workers = Pressure { slots: workers * slots, ..backlog(running, &limits) }.demand().div_ceil(slots);
+                workers = Pressure { workers_are_full: workers > 0 && running == workers * slots, ..backlog(running, &limits) }.demand().div_ceil(slots);
                 prop_assert!(workers <= 2 * needed && (round < 10 || workers >= needed));
             }
         }

@@ -12,7 +12,7 @@ use super::{CallJson, Content, Refusal, Watch, hang_up::Reader};
 /// An event's place in its call's log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Cursor {
-    sequence: u64,
+    record: u32,
     index: usize,
 }
 
@@ -37,7 +37,7 @@ pub struct EventBatch {
 #[derive(Clone, Copy, Default)]
 struct Place {
     /// Absent for the `expired` ending of a call that is no longer stored.
-    sequence: Option<u64>,
+    record: Option<u32>,
     /// Of the line within its record.
     index: usize,
     is_within_line: bool,
@@ -73,12 +73,12 @@ impl EventBatch {
     }
 
     pub fn fragments(self) -> impl Iterator<Item = Fragment> {
-        let (mut lines, Place { sequence, index: first, is_within_line, seen }) = (self.lines, self.place);
+        let (mut lines, Place { record, index: first, is_within_line, seen }) = (self.lines, self.place);
         let unfinished = lines.split_off(memchr::memrchr(b'\n', &lines).map_or(0, |end| end + 1));
         let unfinished = (!unfinished.is_empty()).then_some((EventLine(unfinished), false));
         let texts = EventLine::split(lines).map(|line| (line, true)).chain(unfinished);
         (first..).zip(texts).filter(move |(index, _)| *index >= seen).map(move |(index, (text, is_end))| Fragment {
-            cursor: sequence.map(|sequence| Cursor { sequence, index }),
+            cursor: record.map(|record| Cursor { record, index }),
             text,
             is_start: index > first || !is_within_line,
             is_end,
@@ -96,8 +96,8 @@ impl Place {
 struct Reading {
     watch: Watch,
     loading: Loading,
-    /// The sequence of the record that is being given out.
-    position: u64,
+    /// The place in the log of the record that is being given out.
+    position: u32,
     /// What is left of that record, and where that starts.
     rest: Content,
     place: Place,
@@ -113,13 +113,12 @@ impl Watch {
         cursor: Option<Cursor>,
         loading: Loading,
     ) -> Result<impl Stream<Item = EventBatch> + Send + use<>, CallError> {
-        let (sequence, seen) =
-            cursor.map_or((self.entry_sequence, 0), |cursor| (cursor.sequence, cursor.index.saturating_add(1)));
-        let (rest, place) = (self.acceptance().into(), Place { sequence: Some(sequence), ..Place::default() });
-        let mut reading = Reading { watch: self, loading, position: sequence, rest, place, ending: None };
-        if sequence != reading.watch.entry_sequence {
+        let (position, seen) = cursor.map_or((0, 0), |cursor| (cursor.record, cursor.index.saturating_add(1)));
+        let (rest, place) = (self.acceptance().into(), Place { record: Some(position), ..Place::default() });
+        let mut reading = Reading { watch: self, loading, position, rest, place, ending: None };
+        if position != 0 {
             let foreign = || CallError::new(Code::InvalidRequest, "the cursor is not one of this call's");
-            let record = reading.watch.follower.at(sequence).await?.ok_or_else(foreign)?;
+            let record = reading.watch.follower.at(position).await?.ok_or_else(foreign)?;
             reading.open(&record).await?;
         }
         reading.place.seen = seen;
@@ -154,10 +153,10 @@ impl Reading {
     async fn open(&mut self, record: &Record) -> Result<(), Error> {
         let Watch { service, mask, .. } = &self.watch;
         self.rest = mask.content(service.content(&self.watch.envelope().tenant, &record.events).await?).await?;
-        (self.position, self.place) = (record.sequence, Place { sequence: Some(record.sequence), ..Place::default() });
+        (self.position, self.place) = (record.place, Place { record: Some(record.place), ..Place::default() });
         if record.is_ending() {
             self.watch.request.answered(record.state.error);
-            self.finish(record.state.clone());
+            self.finish(record.state);
         }
         Ok(())
     }
@@ -198,7 +197,7 @@ impl Reading {
 
 impl fmt::Display for Cursor {
     fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(to, "{:x}-{:x}", self.sequence, self.index)
+        write!(to, "{}.{}", self.record, self.index)
     }
 }
 
@@ -206,14 +205,10 @@ impl FromStr for Cursor {
     type Err = CallError;
 
     fn from_str(text: &str) -> Result<Self, CallError> {
-        let parse = |(sequence, index)| {
-            Some(Self {
-                sequence: u64::from_str_radix(sequence, 16).ok()?,
-                index: usize::from_str_radix(index, 16).ok()?,
-            })
-        };
+        let parse =
+            |(record, index): (&str, &str)| Some(Self { record: record.parse().ok()?, index: index.parse().ok()? });
         let invalid = || CallError::new(Code::InvalidRequest, "the cursor is not the `id` of an event");
-        text.split_once('-').and_then(parse).filter(|cursor| cursor.sequence < i64::MAX as u64).ok_or_else(invalid)
+        text.split_once('.').and_then(parse).ok_or_else(invalid)
     }
 }
 
@@ -228,7 +223,7 @@ mod tests {
 
         #[test]
         fn fragments_add_up_to_the_unseen_lines(text in "([ab]{1,9}\n){1,8}", part in 1..20usize, seen in 0..9usize) {
-            let mut place = Place { sequence: Some(1), seen, ..Place::default() };
+            let mut place = Place { record: Some(1), seen, ..Place::default() };
             let mut read = String::new();
             for lines in text.as_bytes().chunks(part) {
                 for fragment in (EventBatch { lines: Bytes::copy_from_slice(lines), place, ending: None }).fragments() {

@@ -3,7 +3,6 @@
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
-use toolfleet_bus::Topic;
 use toolfleet_protocol::{CallId, Envelope, lifecycle::Interruption};
 
 use super::{Mode, Service};
@@ -22,8 +21,9 @@ pub struct Reader {
 }
 
 impl Service {
-    pub(super) fn is_being_read(&self, id: CallId) -> bool {
-        self.live.expects(id) || self.readers.0.lock().contains_key(&id)
+    pub(super) async fn answer_for_readers(self: Arc<Self>) {
+        let has_reader = |id| self.journal.is_followed(id) || self.readers.0.lock().contains_key(&id);
+        let _ = self.bus.answer_for_readers(has_reader).await;
     }
 }
 
@@ -64,11 +64,11 @@ impl Drop for Reader {
                 tokio::time::sleep(service.settings.abandon_after).await;
                 service.readers.leave(id);
                 // Any later reader takes over this duty when it leaves in turn.
-                if service.bus.ask(Topic::BeingRead, id).await {
+                if service.bus.is_being_read(id).await {
                     return;
                 }
             }
-            let _ = service.bus.interrupt(&envelope, Interruption::Abandoned).await;
+            let _ = service.journal.interrupt(&envelope, Interruption::Abandoned).await;
         });
     }
 }

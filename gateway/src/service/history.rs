@@ -1,4 +1,4 @@
-//! The last few minutes of each tool's load, for charts. It is made of what the gateway hears anyway, at no cost to NATS.
+//! The last few minutes of each tool's load, for charts.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -69,12 +69,14 @@ impl Service {
         self.workers.loaded().await;
         let (mut counted, mut ticks) = (HashMap::new(), tokio::time::interval(History::STEP));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        // What workers did before this gateway started belongs to no step.
+        // What happened before this gateway started belongs to no step.
         ticks.tick().await;
-        self.sample(&mut counted);
+        while self.sample(&mut counted).await.is_none() {
+            ticks.tick().await;
+        }
         loop {
             ticks.tick().await;
-            let step = Arc::new(self.sample(&mut counted));
+            let step = Arc::new(self.sample(&mut counted).await.unwrap_or_default());
             let History(steps) = &mut *self.history.lock();
             if steps.len() == History::STEPS {
                 steps.pop_front();
@@ -84,19 +86,16 @@ impl Service {
     }
 
     /// What has happened beyond `counted`, which then includes it.
-    fn sample(&self, counted: &mut HashMap<Slug, Totals>) -> HashMap<Slug, Sample> {
-        let mut samples = HashMap::<Slug, Sample>::new();
-        for (tool, activity) in self.note_heartbeats().iter().flat_map(|worker| &worker.activity) {
-            samples.entry(tool.clone()).or_default().running += activity.running;
-        }
-        for load in self.bus.survey().iter().flat_map(|survey| survey.lanes()).filter(|load| load.unfinished() > 0) {
-            samples.entry(load.lane.tool.clone()).or_default().unfinished += load.unfinished();
-        }
-        for (tool, sample) in &mut samples {
-            let (before, now) = (counted.entry(tool.clone()).or_default(), self.totals.lock().of(tool));
-            *sample += Sample::between(before, &now);
-            *before = now;
-        }
-        samples.extract_if(|_, sample| *sample != Sample::default()).collect()
+    async fn sample(&self, counted: &mut HashMap<Slug, Totals>) -> Option<HashMap<Slug, Sample>> {
+        let load = tokio::time::timeout(History::STEP, self.journal.load()).await.ok()?.ok()?;
+        self.note_heartbeats();
+        let sample = |(tool, now): (&Slug, &toolfleet_bus::ToolCounts)| {
+            let (before, totals) = (counted.entry(tool.clone()).or_default(), self.totals_of(tool, &load));
+            let sample =
+                Sample { running: now.running, unfinished: now.unfinished, ..Sample::between(before, &totals) };
+            *before = totals;
+            (tool.clone(), sample)
+        };
+        Some(load.tools.iter().map(sample).filter(|(_, sample)| *sample != Sample::default()).collect())
     }
 }

@@ -1,6 +1,6 @@
 //! Reading the fleet's gauges, for a scrape or for export.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use toolfleet_protocol::{CallError, Timestamp};
 use toolfleet_telemetry::{FleetReading, ToolReading};
@@ -43,14 +43,14 @@ impl Service {
     async fn read_gauges(&self) -> Result<(), CallError> {
         let look = self.look().await?;
         let listed: Vec<_> = self.catalog.rows().values().cloned().collect();
-        let mut unfinished = HashMap::new();
-        for load in look.survey.lanes() {
-            *unfinished.entry(load.lane.tenant.clone()).or_default() += load.unfinished();
+        let mut unfinished = Vec::new();
+        for (tenant, calls) in &look.load.tenants {
+            unfinished.extend(self.journal.tenant_name(*tenant).await?.map(|name| (name, *calls)));
         }
-        let storage = self.storage(&look.survey);
+        let storage = self.storage(&look.load);
         let reading = FleetReading {
-            tools: look.loads(&listed).await?.into_iter().map(reading).collect(),
-            unfinished: unfinished.into_iter().collect(),
+            tools: look.loads(&listed).into_iter().map(reading).collect(),
+            unfinished,
             workers: look.workers.len(),
             slots: look.workers.iter().map(|worker| worker.slots).sum(),
             load_errors: look.workers.iter().map(|worker| worker.problems.len()).sum(),

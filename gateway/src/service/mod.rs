@@ -1,7 +1,6 @@
 //! What a gateway does, whichever front asks for it.
 
 mod accounts;
-mod admission;
 mod agents;
 mod approvals;
 mod budget;
@@ -46,7 +45,7 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use toolfleet_bus::{Account, Bus, Doorbell, Error, Listed, Live, Mirror, Presence, Sweeper, TenantRow, Topic};
+use toolfleet_bus::{Account, Bus, Error, Journal, Listed, Mirror, Owners, Presence, TenantRow};
 use toolfleet_protocol::{CallError, Code, Pause};
 
 pub use accounts::{AccountInfo, Precondition};
@@ -80,8 +79,8 @@ pub use watch::Watch;
 pub use withdraw::OpenRequest;
 
 use self::{
-    admission::Admission, hang_up::Readers, in_flight::InFlight, ranking::Ranking, request_rate::RequestRates,
-    totals::FleetTotals, unanswered::UnansweredWrites, withdraw::OpenRequests,
+    hang_up::Readers, in_flight::InFlight, ranking::Ranking, request_rate::RequestRates, totals::FleetTotals,
+    unanswered::UnansweredWrites, withdraw::OpenRequests,
 };
 use crate::Settings;
 
@@ -100,9 +99,8 @@ pub struct Service {
     ranking: Ranking,
     open_requests: OpenRequests,
     unanswered: Arc<UnansweredWrites>,
-    live: Live,
-    doorbell: Doorbell,
-    admission: Admission,
+    journal: Journal,
+    owners: Owners,
     readers: Readers,
     in_flight: Arc<InFlight>,
     draining: CancellationToken,
@@ -111,7 +109,7 @@ pub struct Service {
 impl Service {
     /// Also gives the background tasks, which end when they are dropped.
     pub(crate) async fn start(bus: Bus, settings: Settings) -> Result<(Arc<Self>, JoinSet<()>), Error> {
-        let catalog = bus.catalog().mirror();
+        let (catalog, journal) = (bus.catalog().mirror(), Journal::open(&bus).await?);
         let service = Arc::new(Self {
             admin_key: blake3::hash(settings.admin_key.as_bytes()),
             accounts: bus.accounts().mirror(),
@@ -119,15 +117,14 @@ impl Service {
             request_rates: RequestRates::new(&bus),
             ranking: Ranking::new(catalog.watch()),
             open_requests: OpenRequests::default(),
-            unanswered: UnansweredWrites::new(&bus),
+            unanswered: UnansweredWrites::new(&bus, journal.clone()),
             catalog,
             workers: bus.workers().mirror(),
             pauses: bus.pauses().mirror(),
             totals: Default::default(),
             history: Default::default(),
-            live: Live::new(bus.clone()).await?,
-            doorbell: Doorbell::new(bus.clone()),
-            admission: Admission::new(bus.clone(), settings.room.clone()),
+            owners: Owners::start(&journal, settings.storage.clone()).await?,
+            journal,
             readers: Readers::default(),
             in_flight: InFlight::new(settings.in_flight_bytes).into(),
             draining: CancellationToken::new(),
@@ -135,18 +132,9 @@ impl Service {
             settings,
         });
         let mut background = JoinSet::new();
-        let (sweeping, answering) = (service.clone(), service.clone());
-        background.spawn(async move {
-            sweeping.workers.loaded().await;
-            Sweeper::new(sweeping.bus.clone(), sweeping.settings.room.clone())
-                .run(|tool| sweeping.is_served(tool))
-                .await;
-        });
-        background
-            .spawn(async move { drop(answering.bus.answer(Topic::BeingRead, |id| answering.is_being_read(id)).await) });
+        background.spawn(service.clone().answer_for_readers());
         background.spawn(service.clone().keep_history());
         background.spawn(service.clone().observe());
-        background.spawn(service.clone().follow_deletions());
         background.spawn(service.ranking.clone().keep_up());
         background.spawn(service.clone().hear_withdrawals());
         background.spawn(service.unanswered.clone().serve());
@@ -162,6 +150,15 @@ impl Service {
         &self.draining
     }
 
+    pub(crate) fn begin_drain(&self) {
+        self.draining.cancel();
+        self.owners.begin_handover();
+    }
+
+    pub(crate) async fn close(&self) {
+        tokio::join!(self.unanswered.close(), self.owners.finish_handover());
+    }
+
     /// Says why this gateway should get no requests, if it should not.
     pub fn readiness(&self) -> Result<(), CallError> {
         self.bus.survey()?;
@@ -169,7 +166,7 @@ impl Service {
         match (self.draining.is_cancelled(), self.catalog.is_loaded() && self.accounts.is_loaded()) {
             (true, _) => not_ready("the gateway is shutting down"),
             (_, false) => not_ready("the catalog and the agents are still loading"),
-            _ => Ok(()),
+            _ => Ok(self.owners.check()?),
         }
     }
 }

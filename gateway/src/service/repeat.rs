@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use toolfleet_protocol::{CallError, CallId, Class, Code, Effect, Envelope, Json, Slug};
+use toolfleet_protocol::{CallError, CallId, Code, Effect, Envelope, Json, Slug};
 
 use super::{Caller, Refusal, Service, Submission, Watch, unanswered::KeylessWrite};
 
@@ -37,7 +37,7 @@ impl Service {
             return Ok(watch.kept_by(caller, Default::default()));
         }
         let Some(id) = own_id else { return Err(refusal.into()) };
-        match self.bus.entry(id, Some(&caller.tenant)).await? {
+        match self.journal.find(id).await?.map(|found| found.entry) {
             // A key that the gateway made is made of the arguments, however they were mended then.
             Some(entry) if submission.may_join || entry.envelope.fingerprint == Some(fingerprint) => {
                 Ok(self.watch_entry(entry).await?.kept_by(caller, Default::default()))
@@ -50,9 +50,8 @@ impl Service {
 
 /// The one id for an idempotency key.
 pub(super) fn keyed_id(caller: &Caller, tool: &Slug, user: Option<&str>, key: &str) -> CallId {
-    let shard = toolfleet_bus::Shard::for_tool(Class::Keyed, tool).index;
     let agent = caller.agent.id.as_ref().unwrap_or(&caller.agent.name);
-    CallId::keyed(shard, &[&caller.tenant, agent, user.unwrap_or_default(), tool, key])
+    CallId::keyed(&caller.tenant, agent, user.unwrap_or_default(), tool, key)
 }
 
 pub(super) fn key_conflict(earlier: &Envelope) -> CallError {

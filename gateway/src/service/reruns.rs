@@ -31,7 +31,7 @@ impl Service {
     pub async fn rerun(self: &Arc<Self>, caller: &Caller, id: &str, key: Option<&str>) -> Result<Watch, Refusal> {
         caller.require_full_operator()?;
         Submission { idempotency_key: key.map(Into::into), ..Submission::default() }.check()?;
-        let envelope = self.find(caller, id).await?.envelope;
+        let envelope = self.find(caller, id).await?.entry.envelope;
         let CallDetails { summary, arguments, .. } = self.details(caller, id).await?;
         if summary.finished_at.is_none() {
             let message = "the call has not finished: cancel it before running it again";
@@ -83,7 +83,7 @@ impl Service {
     }
 
     async fn note_rerun(&self, key: &str, rerun: Rerun) -> Result<(), Error> {
-        let (table, room) = (self.rerun_table(), &self.settings.room);
+        let (table, limits) = (self.rerun_table(), &self.settings.storage);
         loop {
             let Versioned { revision, row } = table.get(key).await?;
             let mut reruns = row.unwrap_or_default();
@@ -94,7 +94,10 @@ impl Service {
             reruns.latest.insert(0, rerun.clone());
             reruns.latest.truncate(RERUNS_KEPT);
             // The original has finished, so this outlasts it.
-            match table.swap(key, revision, Some(&reruns), Some(room.keep_durable_for.max(room.keep_quick_for))).await {
+            match table
+                .swap(key, revision, Some(&reruns), Some(limits.keep_durable_for.max(limits.keep_quick_for)))
+                .await
+            {
                 Err(Error::Conflict) => {}
                 noted => return noted.map(drop),
             }

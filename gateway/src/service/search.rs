@@ -4,19 +4,19 @@ use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt, future, stream};
 use serde::{Deserialize, Serialize};
-use toolfleet_bus::{CallFilter, Error, Head};
+use toolfleet_bus::{CallFilter, Error, Head, ListCursor, Match, StoredCall};
 use toolfleet_protocol::{
-    Call, CallError, Class, Code, Envelope, Slug, Status, Tenant, Timestamp, lifecycle::Interruption,
+    Call, CallError, Class, Code, Envelope, Json, Slug, Status, Tenant, Timestamp, lifecycle::Interruption,
 };
 
 use super::{Caller, Service, link_mask::LinkMask};
 
 const DEFAULT_PAGE: usize = 50;
 const LARGEST_PAGE: usize = 1000;
-/// How many calls one page looks at. A page may thus be short, or empty, and still have a `next`.
-const SCANNED_PER_PAGE: usize = 5000;
+/// How many searches one page makes. A page may thus be short, or empty, and still have a `next`.
+const SEARCHES_PER_PAGE: usize = 16;
 /// How many logs are read or ended at once.
-const AT_ONCE: usize = 64;
+const AT_ONCE: usize = 256;
 
 #[derive(Debug, Clone, Default, Deserialize, utoipa::IntoParams, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -72,7 +72,7 @@ pub struct CallSummary {
 impl CallSummary {
     pub(super) fn new(envelope: Envelope, head: &Head, call: Call) -> Self {
         let Envelope { id, tenant, agent, user_id, session_id, accepted_at, deadline, trace, .. } = envelope;
-        let finished_at = head.ending().map(|ending| ending.at);
+        let finished_at = head.ending.as_ref().map(|ending| ending.at);
         Self {
             call,
             tenant,
@@ -96,26 +96,31 @@ impl CallQuery {
             Some(name) => Some(name.parse().map_err(|error| CallError::new(Code::InvalidRequest, format!("{error}")))?),
         };
         tenant.iter().try_for_each(|tenant| caller.require_tenant(tenant))?;
-        Ok(CallFilter { tool: self.tool.clone(), tenant, only_held: self.awaiting_approval })
+        let Self { status, successful, error, awaiting_approval, .. } = *self;
+        Ok(CallFilter {
+            tool: self.tool.clone(),
+            tenant,
+            agent: self.agent.clone().or_else(|| caller.settings().map(|_| caller.agent.name.clone())),
+            user_id: self.user_id.clone().or_else(|| caller.user(None).ok().flatten()),
+            session_id: self.session_id.clone(),
+            status,
+            successful,
+            error,
+            only_unfinished: false,
+            awaiting_approval,
+            since: self.since.map(|since| Timestamp::now() - since).unwrap_or_default(),
+        })
     }
+}
 
-    fn is_too_old(&self, call: &Envelope) -> bool {
-        self.since.is_some_and(|since| call.accepted_at.elapsed() > since)
-    }
-
-    fn matches_envelope(&self, caller: &Caller, call: &Envelope) -> bool {
-        let same = |wanted: &Option<String>, actual: Option<&String>| wanted.is_none() || wanted.as_ref() == actual;
-        let labels = same(&self.user_id, call.user_id.as_ref()) && same(&self.session_id, call.session_id.as_ref());
-        caller.may_see(call) && same(&self.agent, Some(&call.agent.name)) && labels && !self.is_too_old(call)
-    }
-
-    fn matches_state(&self, head: &Head) -> bool {
-        let state = head.state();
-        let outcome = head.ending().map(|_| state.error.is_none());
-        self.status.is_none_or(|status| status == state.status)
-            && self.error.is_none_or(|error| Some(error) == state.error)
-            && self.successful.is_none_or(|successful| Some(successful) == outcome)
-    }
+/// A search compares short hashes, so its matches are checked.
+fn is_match(filter: &CallFilter, call: &Envelope) -> bool {
+    let same = |wanted: &Option<String>, actual: Option<&String>| wanted.is_none() || wanted.as_ref() == actual;
+    filter.tool.as_ref().is_none_or(|tool| *tool == call.tool)
+        && filter.tenant.as_ref().is_none_or(|tenant| *tenant == call.tenant)
+        && same(&filter.agent, Some(&call.agent.name))
+        && same(&filter.user_id, call.user_id.as_ref())
+        && same(&filter.session_id, call.session_id.as_ref())
 }
 
 impl Service {
@@ -131,47 +136,44 @@ impl Service {
         time: Duration,
     ) -> Result<CallPage, CallError> {
         let began_at = Instant::now();
-        let may_scan = |scanned| scanned < SCANNED_PER_PAGE && (scanned < DEFAULT_PAGE || began_at.elapsed() < time);
         let invalid = |message: String| CallError::new(Code::InvalidRequest, message);
         let limit = Some(query.limit.unwrap_or(DEFAULT_PAGE)).filter(|limit| (1..=LARGEST_PAGE).contains(limit));
         let limit = limit.ok_or_else(|| invalid(format!("`limit` must be from 1 to {LARGEST_PAGE}")))?;
-        let listing = self.bus.list(&query.filter(caller)?, query.cursor.as_deref()).await?;
-        let mut listing = listing.ok_or_else(|| invalid("`cursor` is not the `next` of a page".into()))?;
-        let (mut calls, mut scanned, mut exhausted) = (Vec::new(), 0, false);
-        while calls.len() < limit && may_scan(scanned) && !exhausted {
-            let mut candidates = Vec::new();
-            while candidates.len() < limit - calls.len() && may_scan(scanned) && !exhausted {
-                scanned += 1;
-                match listing.next().await?.filter(|call| !query.is_too_old(call)) {
-                    Some(call) => candidates.extend(query.matches_envelope(caller, &call).then_some(call)),
-                    None => exhausted = true,
-                }
-            }
-            let summaries = stream::iter(candidates).map(|call| self.summary(caller, query, call)).buffered(AT_ONCE);
+        let cursor = query.cursor.as_deref().map_or(Ok(ListCursor::NEWEST), str::parse);
+        let mut next = Some(cursor.map_err(|()| invalid("`cursor` is not the `next` of a page".into()))?);
+        let (filter, mut calls) = (query.filter(caller)?, Vec::new());
+        for _ in 0..SEARCHES_PER_PAGE {
+            let Some(cursor) = next.filter(|_| calls.len() < limit) else { break };
+            // One more than is wanted tells whether there is a next page.
+            let (mut matches, after) = self.journal.search(&filter, cursor, limit - calls.len() + 1).await?;
+            let has_more = matches.len() > limit - calls.len();
+            matches.truncate(limit - calls.len());
+            next = if has_more { matches.last().map(Match::cursor) } else { after };
+            let summaries = stream::iter(matches).map(|found| self.summary(caller, &filter, found)).buffered(AT_ONCE);
             calls.extend(summaries.try_collect::<Vec<_>>().await?.into_iter().flatten());
+            if began_at.elapsed() >= time {
+                break;
+            }
         }
-        Ok(CallPage { calls, next: listing.cursor().filter(|_| !exhausted) })
+        Ok(CallPage { calls, next: next.map(|cursor| cursor.to_string()) })
     }
 
     async fn summary(
         &self,
         caller: &Caller,
-        query: &CallQuery,
-        envelope: Envelope,
+        filter: &CallFilter,
+        found: Match,
     ) -> Result<Option<CallSummary>, CallError> {
-        let head = match self.bus.settled_head(&envelope).await {
-            Ok(head) if query.matches_state(&head) => head,
-            Ok(_) | Err(Error::Gone) => return Ok(None),
-            Err(error) => return Err(error.into()),
-        };
-        if query.awaiting_approval && !self.bus.awaits_decision(&envelope).await? {
+        let is_wanted =
+            |call: &StoredCall| caller.may_see(&call.entry.envelope) && is_match(filter, &call.entry.envelope);
+        let Some(StoredCall { entry, head }) = self.journal.read_match(found).await?.filter(is_wanted) else {
             return Ok(None);
-        }
-        let state = head.state();
-        let call = match head.ending() {
-            // A large result is not worth loading for a list.
-            Some(ending) if state.error.is_none() && !ending.events.is_inline() => {
-                Call::succeeded(&envelope, state.attempts, toolfleet_protocol::Json::null())
+        };
+        let (envelope, state) = (entry.envelope, head.state);
+        let call = match &head.ending {
+            // A result is not worth loading for a list.
+            Some(_) if state.error.is_none() => {
+                Call { cached: state.cached, ..Call::succeeded(&envelope, state.attempts, Json::null()) }
             }
             _ => LinkMask::of(caller).call(self.call_at(&envelope, &head).await?).await?.parse().await?,
         };
@@ -181,50 +183,40 @@ impl Service {
     /// Cancels every unfinished call that matches, and tells how many that were.
     pub async fn cancel_all(&self, caller: &Caller, query: &CallQuery) -> Result<u64, CallError> {
         caller.require_writer()?;
-        self.interrupt_all(
-            query.filter(caller)?,
-            Interruption::Cancelled,
-            |call| query.matches_envelope(caller, call),
-            |head| query.matches_state(head),
-        )
-        .await
+        self.interrupt_all(query.filter(caller)?, Interruption::Cancelled, |call| caller.may_see(call)).await
     }
 
+    /// Goes from the newest call to the oldest, so calls that keep coming do not keep it going.
+    ///
+    /// `is_wanted` is asked only if the filter names an agent, user or session: else no call has to be read.
     pub(super) async fn interrupt_all(
         &self,
         filter: CallFilter,
         why: Interruption,
-        matches_envelope: impl Fn(&Envelope) -> bool,
-        matches_state: impl Fn(&Head) -> bool,
+        is_wanted: impl Fn(&Envelope) -> bool,
     ) -> Result<u64, CallError> {
-        let (survey, matches_state) = (self.bus.fresh_survey().await?, &matches_state);
-        let interrupt = |call: Envelope| async move {
-            if filter.only_held && !self.bus.awaits_decision(&call).await? {
-                return Ok(0);
-            }
-            match self.bus.head(&call).await {
-                Ok(head) if head.ending().is_none() && matches_state(&head) => {
-                    self.bus.interrupt(&call, why).await.map(|_| 1)
+        let (filter, is_wanted) = (&CallFilter { only_unfinished: true, ..filter }, &is_wanted);
+        let has_labels = filter.agent.is_some() || filter.user_id.is_some() || filter.session_id.is_some();
+        let status = filter.status.or(filter.awaiting_approval.then_some(Status::Queued));
+        let interrupt = |found: Match| async move {
+            let id = match has_labels {
+                false => found.unfinished_id(),
+                true => {
+                    let call = self.journal.read_match(found).await?.map(|call| call.entry.envelope);
+                    call.filter(|call| is_match(filter, call) && is_wanted(call)).map(|call| call.id)
                 }
-                Ok(_) | Err(Error::Gone) => Ok(0),
-                Err(error) => Err(error),
+            };
+            match id {
+                Some(id) => self.journal.interrupt_if(id, why, status).await,
+                None => Ok::<_, Error>(false),
             }
         };
-        let (began_at, mut ended) = (Timestamp::now(), 0);
-        // An approved call is in two lanes. The second time that it is met, it has ended.
-        for load in survey.all_lanes() {
-            if load.unfinished() > 0 && filter.matches(&load.lane) {
-                let calls = self.bus.open_entries(load).map_ok(|entry| entry.envelope);
-                // Calls that keep coming must not keep this going.
-                let calls = calls
-                    .try_take_while(|call| future::ready(Ok(call.accepted_at <= began_at + Duration::from_secs(1))));
-                let calls = calls.try_filter(|call| future::ready(matches_envelope(call)));
-                ended += calls
-                    .map_ok(interrupt)
-                    .try_buffer_unordered(AT_ONCE)
-                    .try_fold(0, |sum, one| future::ok(sum + one))
-                    .await?;
-            }
+        let (mut next, mut ended) = (Some(ListCursor::NEWEST), 0);
+        while let Some(cursor) = next {
+            let matches;
+            (matches, next) = self.journal.search(filter, cursor, AT_ONCE).await?;
+            let results = stream::iter(matches).map(interrupt).buffer_unordered(AT_ONCE);
+            ended = results.try_fold(ended, |sum, has_ended| future::ok(sum + u64::from(has_ended))).await?;
         }
         Ok(ended)
     }

@@ -1,8 +1,8 @@
 //! The fleet at a glance.
 
 use serde::Serialize;
-use toolfleet_bus::Survey;
-use toolfleet_protocol::{CallError, Class, Problem, Timestamp, UpstreamPause};
+use toolfleet_bus::FleetLoad;
+use toolfleet_protocol::{CallError, Problem, Timestamp, UpstreamPause};
 
 use super::{Caller, Service, ToolLoad};
 
@@ -34,7 +34,7 @@ pub struct WorkerStatus {
 #[derive(Debug, Serialize, utoipa::ToSchema)]
 pub struct Storage {
     pub unfinished_calls: u64,
-    /// About how many finished calls are kept.
+    /// Those that are kept.
     pub finished_calls: u64,
     pub disk_bytes: u64,
     pub disk_limit_bytes: u64,
@@ -46,7 +46,7 @@ impl Service {
     pub async fn status(&self, caller: &Caller) -> Result<FleetStatus, CallError> {
         caller.require_operator()?;
         let (listed, look) = (self.tools(caller).await?, self.look().await?);
-        let (tools, storage) = (look.loads(&listed).await?, self.storage(&look.survey));
+        let (tools, storage) = (look.loads(&listed), self.storage(&look.load));
         let workers = look.workers.iter().map(|worker| WorkerStatus {
             id: worker.id.clone(),
             host: worker.host.clone(),
@@ -67,14 +67,15 @@ impl Service {
         })
     }
 
-    pub(super) fn storage(&self, survey: &Survey) -> Storage {
+    pub(super) fn storage(&self, load: &FleetLoad) -> Storage {
+        let (limits, survey) = (&self.settings.storage, self.bus.survey().ok());
         Storage {
-            unfinished_calls: survey.unfinished(),
-            finished_calls: Class::ALL.into_iter().map(|class| survey.finished(class)).sum(),
-            disk_bytes: survey.disk_bytes(),
-            disk_limit_bytes: self.settings.room.disk_limit(survey),
-            memory_bytes: survey.log_bytes(Class::Quick),
-            memory_limit_bytes: self.settings.room.memory_bytes,
+            unfinished_calls: load.usage.unfinished,
+            finished_calls: load.finished,
+            disk_bytes: survey.as_ref().map_or(load.usage.durable_bytes, |survey| survey.disk_bytes()),
+            disk_limit_bytes: survey.map_or(limits.disk_bytes, |survey| survey.disk_limit(limits.disk_bytes)),
+            memory_bytes: load.usage.quick_log_bytes,
+            memory_limit_bytes: limits.memory_bytes,
         }
     }
 }

@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use toolfleet_bus::{Body, Entry, Error, Lane, Listed};
+use toolfleet_bus::{Body, Error, Interest, Listed};
 use toolfleet_protocol::{
-    Call, CallError, CallId, Class, Code, Definition, Effect, Envelope, FileReference, Json, Rule, Scope, Slug,
+    Call, CallError, CallId, Class, Code, Definition, Effect, Envelope, FileReference, Json, Rate, Rule, Scope, Slug,
     Timestamp, Trace, WaitReason, Waiting, bounds, lifecycle::Interruption,
 };
 use toolfleet_telemetry::{Front, Request};
@@ -17,8 +17,6 @@ const TIME_TO_WAIT: Duration = Duration::from_secs(5 * 60);
 const DETACHED_DEADLINE: Duration = Duration::from_secs(24 * 3600);
 /// Before larger arguments are stored, a keyed call looks for an earlier one.
 const LARGE_ARGUMENTS: usize = 256 * 1024;
-/// With this many of a lane's calls at workers, they take no more until some have run.
-const FULL_WAITING_ROOM: u64 = 512;
 
 /// How the caller will get the result.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -143,11 +141,11 @@ impl Service {
         let keyless = keyless.map(|fingerprint| KeylessWrite::new(caller, &tool.slug, &submission, fingerprint));
         let accepted_at = Timestamp::now();
         let mut envelope = Envelope {
-            v: Envelope::FORMAT,
             id: self.id_for(caller, tool, &submission, accepted_at, is_quick),
             tool: tool.slug.clone(),
             version: listed.version.clone(),
             effect: tool.effect,
+            max_attempts: tool.attempts.get(),
             tenant: caller.tenant.clone(),
             agent: caller.agent.clone(),
             accepted_at,
@@ -159,18 +157,17 @@ impl Service {
             no_cache: submission.no_cache,
             trace: submission.trace,
             waiting: is_held.then(wait_for_approval),
-            approved: None,
+            rate: shared_rate(tool),
             gateway_url: None,
         };
-        let lane = Lane::of(&envelope);
+        let class = envelope.id.class();
         if let Some(write) = &keyless
-            && let Some(earlier) =
-                self.join_unanswered(write, (lane.class == Class::Keyed).then_some(envelope.id)).await?
+            && let Some(earlier) = self.join_unanswered(write, (class == Class::Keyed).then_some(envelope.id)).await?
         {
             return Ok(earlier);
         }
         if !is_held {
-            envelope.waiting = self.certain_wait(tool, &lane).await;
+            envelope.waiting = self.certain_wait(tool).await;
         }
         let admitted = async {
             let arguments = arguments?;
@@ -183,7 +180,6 @@ impl Service {
             if may_join {
                 self.unanswered.require_room(&caller.tenant)?;
             }
-            self.admission.admit(&lane, arguments.as_str().len() as u64).await?;
             Ok::<_, CallError>(Bytes::from(arguments.into_string()))
         }
         .await;
@@ -192,37 +188,36 @@ impl Service {
             Ok(arguments) => arguments.len() > LARGE_ARGUMENTS,
             Err(refusal) => refusal.code != Code::Unavailable,
         };
-        if lane.class == Class::Keyed
+        if class == Class::Keyed
             && may_be_retry
             && let Some(earlier) = Box::pin(self.earlier_call(&envelope)).await?
         {
             return Ok(earlier);
         }
-        let arguments = self.bus.body(&envelope, admitted?).await?;
-        let envelope = Arc::new(envelope);
-        let mut watch = Watch::new(self, self.live.expect(envelope.clone()).await?, mode);
-        let receipt = keyless.map(|write| self.hold_unanswered(write, &envelope));
-        if lane.class == Class::Quick && mode == Mode::Wait {
-            // Nobody else knows of this call, and its caller notices if it is lost: no need to hear back first.
-            self.bus.offer(&envelope, &arguments).await;
-            watch.resend_if_lost(arguments);
-        } else {
-            match Box::pin(self.enqueue(&envelope, &arguments)).await {
-                Ok(Enqueued::At(sequence)) => watch.accepted_at(sequence),
-                Ok(Enqueued::Before(earlier)) => watch = *earlier,
-                Err(refusal) => {
-                    // A refusal with an id may have left a call, which a repeat should join.
-                    receipt.filter(|_| refusal.0.id.is_none()).inspect(|receipt| receipt.deliver());
-                    return Err(refusal);
-                }
+        let arguments = match self.journal.arguments(&envelope, admitted?).await {
+            // Only now is it known that there is no room, which a retry does not need.
+            Err(refusal @ Error::Overloaded(_)) if class == Class::Keyed => {
+                return Box::pin(self.earlier_call(&envelope)).await?.ok_or(refusal.into());
             }
-        }
+            arguments => arguments?,
+        };
+        let envelope = Arc::new(envelope);
+        let receipt = keyless.map(|write| self.hold_unanswered(write, &envelope));
+        let mut watch = match self.enqueue(&envelope, &arguments, mode).await {
+            Ok(watch) => watch,
+            Err(refusal) => {
+                // A refusal with an id may have left a call, which a repeat should join.
+                receipt.filter(|_| refusal.0.id.is_none()).inspect(|receipt| receipt.deliver());
+                return Err(refusal);
+            }
+        };
         watch.receipt = receipt;
-        self.doorbell.ring(lane).await;
-        if envelope.waiting.as_ref().is_some_and(|waiting| waiting.until >= Some(envelope.deadline))
-            && watch.is_for(&envelope)
-        {
-            let _ = Box::pin(self.bus.interrupt(&envelope, Interruption::NoTurnInTime)).await;
+        if class == Class::Quick && mode == Mode::Wait {
+            watch.resend_if_lost(arguments);
+        }
+        let accepted = watch.envelope();
+        if watch.follower.is_new() && accepted.waiting.as_ref().is_some_and(|it| it.until >= Some(accepted.deadline)) {
+            let _ = Box::pin(self.journal.interrupt(accepted, Interruption::NoTurnInTime)).await;
         }
         Ok(watch)
     }
@@ -239,47 +234,44 @@ impl Service {
             return repeat::keyed_id(caller, &tool.slug, submission.user_id.as_deref(), key);
         }
         let class = if is_quick { Class::Quick } else { Class::Durable };
-        CallId::fresh(class, toolfleet_bus::Shard::for_tool(class, &tool.slug).index, self.live.route(), now)
+        CallId::fresh(class, now)
     }
 
-    async fn enqueue(self: &Arc<Self>, envelope: &Envelope, arguments: &Body) -> Result<Enqueued, Refusal> {
-        loop {
-            match self.bus.accept(envelope, arguments).await {
-                Ok(sequence) => return Ok(Enqueued::At(sequence)),
-                Err(Error::Conflict) => {
-                    if let Some(earlier) = self.earlier_call(envelope).await? {
-                        return Ok(Enqueued::Before(Box::new(earlier)));
-                    }
-                }
-                Err(error @ Error::Unconfirmed) if envelope.effect == Effect::Write => {
-                    return Err(Refusal::of_unknown_fate(envelope, error));
-                }
-                Err(error) => return Err(error.into()),
-            }
-        }
-    }
-
-    /// The call that holds this one's idempotency key, after clearing away one whose time is up.
-    async fn earlier_call(self: &Arc<Self>, envelope: &Envelope) -> Result<Option<Watch>, Refusal> {
-        let head = match self.bus.head(envelope).await {
-            Err(Error::Gone) => return Ok(None),
-            head => head?,
+    async fn enqueue(
+        self: &Arc<Self>,
+        envelope: &Arc<Envelope>,
+        arguments: &Body,
+        mode: Mode,
+    ) -> Result<Watch, Refusal> {
+        let interest = match mode {
+            Mode::Wait | Mode::Detach => Interest::Ending,
+            Mode::Stream => Interest::All,
         };
-        if let Some(ending) = head.ending().filter(|ending| ending.at.elapsed() > self.settings.room.keep_durable_for) {
-            self.bus.forget(envelope, ending).await?;
-            return Ok(None);
+        match self.journal.submit(envelope, arguments, interest, self.settings.storage.keep_durable_for).await {
+            Ok(follower) if follower.envelope().fingerprint == envelope.fingerprint => {
+                Ok(Watch::new(self, follower, mode))
+            }
+            Ok(earlier) => Err(repeat::key_conflict(earlier.envelope()).into()),
+            Err(error @ Error::Unconfirmed) if envelope.effect == Effect::Write => {
+                Err(Refusal::of_unknown_fate(envelope, error))
+            }
+            Err(error) => Err(error.into()),
         }
-        match self.bus.entry(envelope.id, Some(&envelope.tenant)).await? {
+    }
+
+    /// The call that holds this one's idempotency key.
+    async fn earlier_call(self: &Arc<Self>, envelope: &Envelope) -> Result<Option<Watch>, Refusal> {
+        match self.journal.find_live(envelope, self.settings.storage.keep_durable_for).await?.map(|it| it.entry) {
             Some(entry) if entry.envelope.fingerprint == envelope.fingerprint => {
                 Ok(Some(self.watch_entry(entry).await?))
             }
-            Some(Entry { envelope: earlier, .. }) => Err(repeat::key_conflict(&earlier).into()),
-            None => Err(Error::Unavailable("the call with this idempotency key is being removed".into()).into()),
+            Some(entry) => Err(repeat::key_conflict(&entry.envelope).into()),
+            None => Ok(None),
         }
     }
 
     /// A wait that no worker would tell the caller of, since none will take the call for a while.
-    async fn certain_wait(&self, tool: &Definition, lane: &Lane) -> Option<Waiting> {
+    async fn certain_wait(&self, tool: &Definition) -> Option<Waiting> {
         if let Some(pause) = self.pauses.get(&tool.slug) {
             return Some(pause.waiting());
         }
@@ -287,20 +279,7 @@ impl Service {
             let message = "no worker serves this tool right now, and the call waits for one".into();
             return Some(Waiting { reason: WaitReason::NoWorker, message, until: None });
         }
-        // Cache hits and other users' calls would not wait for the backlog.
-        let limits = tool.limits.iter().filter(|limit| limit.per != Scope::User && tool.cache.is_none());
-        let rates = limits.filter_map(|limit| match &limit.rule {
-            Rule::Rate { windows, .. } => windows.iter().min_by_key(|window| window.period),
-            Rule::Concurrency(_) => None,
-        });
-        let rate = rates.max_by_key(|rate| rate.interval())?;
-        let survey = self.bus.survey().ok()?;
-        let load =
-            survey.lanes().find(|load| load.lane == *lane && load.queued > 0 && load.delivered >= FULL_WAITING_ROOM)?;
-        let backlog = rate.interval().saturating_mul(load.queued.try_into().unwrap_or(u32::MAX));
-        let until = Some(Timestamp::now() - survey.began_at.elapsed() + backlog);
-        let message = format!("waiting behind {} calls for the rate limit of {rate}", load.unfinished());
-        Some(Waiting { reason: WaitReason::RateLimit, message, until })
+        None
     }
 
     /// The mirror of the workers may be a moment behind that of the catalog.
@@ -311,9 +290,14 @@ impl Service {
     }
 }
 
-enum Enqueued {
-    At(u64),
-    Before(Box<Watch>),
+/// The slowest rate that a whole backlog waits for. Cache hits and other users' calls would not wait for one.
+fn shared_rate(tool: &Definition) -> Option<Rate> {
+    let limits = tool.limits.iter().filter(|limit| limit.per != Scope::User && tool.cache.is_none());
+    let rates = limits.filter_map(|limit| match &limit.rule {
+        Rule::Rate { windows, .. } => windows.iter().min_by_key(|window| window.period),
+        Rule::Concurrency(_) => None,
+    });
+    rates.max_by_key(|rate| rate.interval()).copied()
 }
 
 impl Submission {

@@ -11,10 +11,8 @@ use super::{
     caller::{REVOCATION_TIME, allow},
 };
 
-/// How long a deletion waits for workers to let go of the tenant's ended calls. A lost worker never does.
-const LETTING_GO: Duration = Duration::from_secs(10);
-/// How long after that a worker may still note in a limit that a call has ended.
-const LAST_WRITES: Duration = Duration::from_millis(250);
+/// How long a worker may still store something for a call that has just been ended.
+const LAST_WRITES: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Default, Serialize, utoipa::ToSchema)]
 pub struct TenantInfo {
@@ -36,16 +34,22 @@ pub struct TenantSettings {
 impl Service {
     pub async fn tenants(&self, caller: &Caller) -> Result<Vec<TenantInfo>, CallError> {
         caller.require_operator()?;
-        let (survey, (), ()) =
-            tokio::try_join!(self.bus.fresh_survey(), self.tenants.catch_up(), self.accounts.catch_up())?;
+        let (load, with_calls, (), ()) = tokio::try_join!(
+            self.journal.load(),
+            self.bus.tenants_with_calls(),
+            self.tenants.catch_up(),
+            self.accounts.catch_up()
+        )?;
+        let count = |(id, name)| (name, load.tenants.get(&id).copied().unwrap_or(0));
+        let unfinished: BTreeMap<Tenant, u64> = with_calls.into_iter().map(count).collect();
         let mut agents = BTreeMap::<Tenant, usize>::new();
         agents.extend(self.tenants.rows().values().map(|row| (row.name.clone(), 0)));
-        agents.extend(survey.all_lanes().map(|load| (load.lane.tenant.clone(), 0)));
+        agents.extend(unfinished.keys().map(|name| (name.clone(), 0)));
         for tenant in self.accounts.rows().values().filter_map(|account| account.tenant()) {
             *agents.entry(tenant.clone()).or_default() += 1;
         }
         let describe = |(name, agents)| {
-            let (status, unfinished_calls) = (self.status_of(&name), survey.unfinished_of(&name));
+            let (status, unfinished_calls) = (self.status_of(&name), unfinished.get(&name).copied().unwrap_or(0));
             let (suspended, deleting) = (status != TenantStatus::Active, status == TenantStatus::Deleting);
             TenantInfo { name, suspended, deleting, agents, unfinished_calls }
         };
@@ -88,32 +92,13 @@ impl Service {
             futures::future::try_join_all(rows.iter().map(|row| table.delete(row))).await?;
         }
         let filter = CallFilter { tenant: Some(tenant.clone()), ..CallFilter::default() };
-        self.interrupt_all(filter, Interruption::Cancelled, |_| true, |_| true).await?;
-        let let_go = async {
-            let mut surveys = self.bus.surveys();
-            let holds_none = |survey: &toolfleet_bus::Survey| {
-                survey.lanes().all(|load| load.lane.tenant != *tenant || load.delivered == 0)
-            };
-            drop(surveys.wait_for(|survey| survey.as_deref().is_ok_and(holds_none)).await);
-        };
-        let _ = tokio::time::timeout(LETTING_GO, let_go).await;
+        self.journal.close_tenant(tenant).await?;
+        self.interrupt_all(filter, Interruption::Cancelled, |_| true).await?;
         self.bus.erase_tenant(tenant).await?;
         tokio::time::sleep(LAST_WRITES).await;
         self.bus.erase_tenant(tenant).await?;
         self.bus.tenants().delete(&TenantRow::key(tenant)).await?;
         Ok(tokio::try_join!(self.tenants.refresh(), self.accounts.refresh()).map(drop)?)
-    }
-
-    /// Makes this gateway forget the lanes that a deletion closes, in case the tenant is made again.
-    pub(super) async fn follow_deletions(self: Arc<Self>) {
-        let (mut tenants, mut deleting) = (self.tenants.watch(), Vec::new());
-        while tenants.changed().await.is_ok() {
-            let rows = tenants.borrow_and_update();
-            let now = rows.values().filter(|row| row.status == TenantStatus::Deleting).map(|row| row.name.clone());
-            for tenant in std::mem::replace(&mut deleting, now.collect()) {
-                self.admission.forget(&tenant);
-            }
-        }
     }
 
     pub(super) fn require_active(&self, tenant: &Tenant) -> Result<(), CallError> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::Serialize;
-use toolfleet_bus::{Error, Head, Record};
+use toolfleet_bus::{Error, Head, Interest, StoredCall};
 use toolfleet_protocol::{
     Call, CallError, Chunk, Decision, Envelope, Event, EventLine, Json, Status, Timestamp, Waiting, lifecycle::State,
 };
@@ -11,7 +11,7 @@ use toolfleet_protocol::{
 use super::{CallSummary, Caller, Service, link_mask::LinkMask};
 
 /// How much of a log is read before skipping to its last record.
-const MOST_RECORDS: usize = 5000;
+const MOST_RECORDS: u32 = 5000;
 const MOST_BYTES: usize = 8 << 20;
 /// Output is gathered until its events have passed this size.
 const OUTPUT_BYTES: usize = 256 * 1024;
@@ -58,33 +58,23 @@ pub enum Stage {
 impl Service {
     pub async fn timeline(&self, caller: &Caller, id: &str) -> Result<Timeline, CallError> {
         caller.require_operator()?;
-        let entry = self.find(caller, id).await?;
-        let head = self.bus.settled_head(&entry.envelope).await?;
+        let StoredCall { entry, head } = self.find(caller, id).await?;
         let (mut course, mask) = (Course::of(&entry.envelope), LinkMask::of(caller));
-        if let Head::Record(last) = &head {
-            self.read_log(&entry.envelope, entry.sequence, last, mask, &mut course).await?;
-        }
-        let State { status, attempts, .. } = head.state();
+        self.read_log(&entry.envelope, &head, mask, &mut course).await?;
+        let State { status, attempts, .. } = head.state;
         let call = course.ending.take().unwrap_or_else(|| Call::unfinished(&entry.envelope, status, attempts));
         let arguments = mask.json(self.arguments(&entry).await?);
         Ok(Timeline { summary: CallSummary::new(entry.envelope, &head, call), arguments, course })
     }
 
-    async fn read_log(
-        &self,
-        call: &Envelope,
-        mut position: u64,
-        last: &Record,
-        mask: LinkMask,
-        course: &mut Course,
-    ) -> Result<(), Error> {
-        let (mut follower, mut records, mut bytes) = (self.live.follow(Arc::new(call.clone())).await?, 0, 0);
-        while position < last.sequence {
-            course.is_abridged = position < last.after && (records >= MOST_RECORDS || bytes >= MOST_BYTES);
-            let is_last = position >= last.after || course.is_abridged;
-            let record = if is_last { last.clone() } else { follower.after(position).await? };
+    async fn read_log(&self, call: &Envelope, head: &Head, mask: LinkMask, course: &mut Course) -> Result<(), Error> {
+        let mut follower = self.journal.follow(Arc::new(call.clone()), Interest::None).await?;
+        let (mut place, mut bytes) = (0, 0);
+        while place < head.place {
+            course.is_abridged = place + 1 < head.place && (place >= MOST_RECORDS || bytes >= MOST_BYTES);
+            let record = follower.after(if course.is_abridged { head.place - 1 } else { place }).await?;
             let lines = mask.bytes(self.content(&call.tenant, &record.events).await?.load().await?);
-            (position, records, bytes) = (record.sequence, records + 1, bytes + lines.len());
+            (place, bytes) = (record.place, bytes + lines.len());
             course.add(record.at, &record.state, EventLine::split(lines))?;
         }
         Ok(())
@@ -116,7 +106,7 @@ impl Course {
                         self.steps[0].stage = Stage::BriefAttempt;
                         continue;
                     }
-                    Stage::Attempt { number: attempt, worker: state.worker.clone() }
+                    Stage::Attempt { number: attempt, worker: state.worker.map(|worker| worker.to_string()) }
                 }
                 Some(Event::Chunk(chunk)) => {
                     self.output.push(chunk);

@@ -71,9 +71,8 @@ impl Service {
         let slug = self.tool(caller, slug).await?.definition.slug.clone();
         self.bus.catalog().delete(&slug).await?;
         self.catalog.refresh().await?;
-        let filter = CallFilter { tool: Some(slug), ..CallFilter::default() };
-        self.interrupt_all(filter, Interruption::ToolRemoved, |_| true, |head| head.state().status == Status::Queued)
-            .await
+        let filter = CallFilter { tool: Some(slug), status: Some(Status::Queued), ..CallFilter::default() };
+        self.interrupt_all(filter, Interruption::ToolRemoved, |_| true).await
     }
 
     pub async fn purge_cache(

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use toolfleet_bus::{Body, Entry, Error, Follower, Lane};
+use toolfleet_bus::{Body, Entry, Error, Follower, Interest};
 use toolfleet_protocol::{CallError, CallId, Class, Envelope, Timestamp};
 use toolfleet_telemetry::Request;
 
@@ -18,10 +18,9 @@ const RESENDS: usize = 3;
 pub struct Watch {
     pub(super) service: Arc<Service>,
     pub(super) follower: Follower,
-    /// Known for every call but an offered one, which is only ever waited for.
-    pub(super) entry_sequence: u64,
     pub(super) reader: Option<Reader>,
-    offered_arguments: Option<Body>,
+    /// Set for a quick call that only this caller knows of.
+    arguments_to_resend: Option<Body>,
     /// The key that the caller came with. The watch ends when that does.
     pub(super) pass: Option<Pass>,
     pub(super) mask: LinkMask,
@@ -35,15 +34,13 @@ pub struct Watch {
 
 impl Service {
     pub(super) async fn watch_entry(self: &Arc<Self>, entry: Entry) -> Result<Watch, CallError> {
-        let mut watch = Watch::new(self, self.live.follow(Arc::new(entry.envelope)).await?, Mode::Stream);
-        watch.accepted_at(entry.sequence);
-        Ok(watch)
+        Ok(Watch::new(self, self.journal.follow(Arc::new(entry.envelope), Interest::None).await?, Mode::Stream))
     }
 
     /// The answer to a caller whose key has lapsed while it waited. The call goes on.
     async fn turned_away(&self, call: &Envelope, why: CallError) -> Refusal {
-        let head = tokio::time::timeout(Duration::from_secs(1), self.bus.head(call)).await;
-        Refusal::cut_short(call, head.ok().and_then(Result::ok).map_or(0, |head| head.state().attempts), why)
+        let head = tokio::time::timeout(Duration::from_secs(1), self.journal.head(call)).await;
+        Refusal::cut_short(call, head.ok().and_then(Result::ok).map_or(0, |head| head.state.attempts), why)
     }
 }
 
@@ -54,9 +51,8 @@ impl Watch {
         Self {
             service: service.clone(),
             follower,
-            entry_sequence: 0,
             reader,
-            offered_arguments: None,
+            arguments_to_resend: None,
             pass: None,
             mask: LinkMask::default(),
             request: Request::default(),
@@ -105,16 +101,8 @@ impl Watch {
         }
     }
 
-    pub(super) fn accepted_at(&mut self, sequence: u64) {
-        self.entry_sequence = sequence;
-    }
-
     pub(super) fn resend_if_lost(&mut self, arguments: Body) {
-        self.offered_arguments = Some(arguments);
-    }
-
-    pub(super) fn is_for(&self, envelope: &Arc<Envelope>) -> bool {
-        Arc::ptr_eq(self.envelope(), envelope)
+        self.arguments_to_resend = Some(arguments);
     }
 
     pub fn envelope(&self) -> &Arc<Envelope> {
@@ -171,7 +159,7 @@ impl Watch {
                 }
                 Err(error) => Err(error),
             };
-            match (ending, self.offered_arguments.clone()) {
+            match (ending, self.arguments_to_resend.clone()) {
                 (Err(Error::Gone), Some(arguments)) if resends < RESENDS => Box::pin(self.resend(arguments)).await?,
                 (ending, _) => return ending,
             }
@@ -179,20 +167,12 @@ impl Watch {
         }
     }
 
+    /// Under a new id, since a worker may still have the call that was lost.
     async fn resend(&mut self, arguments: Body) -> Result<(), Error> {
-        let (service, lost) = (self.service.clone(), self.envelope().clone());
-        let (bus, lane) = (&service.bus, Lane::of(&lost));
-        bus.open_lane(&lane).await?;
-        if bus.connected_since().is_none_or(|at| at.elapsed() < lost.accepted_at.elapsed()) {
-            // What went into an earlier connection may yet turn up, or be with a worker. Nobody else knows its id.
-            let id = CallId::fresh(Class::Quick, lost.id.shard(), service.live.route(), Timestamp::now());
-            self.follower = service.live.expect(Arc::new(Envelope { id, ..(*lost).clone() })).await?;
-            self.reader = Some(Reader::new(&service, self.envelope().clone(), Mode::Wait));
-        }
-        match bus.accept(self.envelope(), &arguments).await {
-            Ok(_) | Err(Error::Conflict) => self.service.doorbell.ring(lane).await,
-            Err(error) => return Err(error),
-        }
+        let (service, id) = (self.service.clone(), CallId::fresh(Class::Quick, Timestamp::now()));
+        let call = Arc::new(Envelope { id, ..(**self.envelope()).clone() });
+        self.follower = service.journal.submit(&call, &arguments, Interest::Ending, Duration::MAX).await?;
+        self.reader = Some(Reader::new(&service, call, Mode::Wait));
         Ok(())
     }
 }

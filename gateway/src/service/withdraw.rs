@@ -33,10 +33,8 @@ impl Service {
 
     pub(super) async fn hear_withdrawals(self: Arc<Self>) {
         let Ok(mut signals) = self.bus.signals().await else { return };
-        while let Some(signal) = signals.next().await {
-            if let Signal::Withdrawn { request } = signal {
-                self.open_requests.0.lock().get(&request).inspect(|withdrawn| withdrawn.cancel());
-            }
+        while let Some(Signal::Withdrawn { request }) = signals.next().await {
+            self.open_requests.0.lock().get(&request).inspect(|withdrawn| withdrawn.cancel());
         }
     }
 }

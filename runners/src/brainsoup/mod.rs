@@ -175,6 +175,10 @@ struct BrainSoupTool {
 
 #[async_trait]
 impl Runner for BrainSoupTool {
+    fn starts_a_process(&self) -> bool {
+        true
+    }
+
     async fn run(&self, arguments: Json, run: Run) -> Result<Json, Failure> {
         let (given, agent) = (payload::fields(arguments.as_raw()).unwrap_or_default(), &run.context().agent);
         let mut command = self.program.command(&Json::empty_object(), run.context());

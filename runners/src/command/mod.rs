@@ -90,6 +90,10 @@ fn has_script_extension(word: &str) -> bool {
 
 #[async_trait]
 impl Runner for CommandTool {
+    fn starts_a_process(&self) -> bool {
+        true
+    }
+
     async fn run(&self, arguments: Json, run: Run) -> Result<Json, Failure> {
         let scope = Scope::new(&arguments, &run);
         let mut command = self.program.command(&arguments, run.context());

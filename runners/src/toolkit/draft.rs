@@ -10,6 +10,10 @@ use toolfleet_worker::{Run, Secret, Tool};
 #[async_trait]
 pub trait Runner: Any + Send + Sync + 'static {
     async fn run(&self, arguments: Json, run: Run) -> Result<Json, Failure>;
+
+    fn starts_a_process(&self) -> bool {
+        false
+    }
 }
 
 /// What a kind found in a toolkit.
@@ -55,6 +59,10 @@ impl Tool for Ready {
 
     async fn run(&self, arguments: Json, run: Run) -> Result<Json, Failure> {
         self.draft.runner.run(arguments, run).await
+    }
+
+    fn starts_a_process(&self) -> bool {
+        self.draft.runner.starts_a_process()
     }
 
     fn secrets(&self) -> &[Secret] {

@@ -31,7 +31,7 @@ impl Job<'_> {
         served: &Served,
         transcript: Option<&mut Events>,
     ) -> Result<Result<Json, Failure>, Exit> {
-        let policy = self.policy(Some(served));
+        let policy = self.policy(served);
         let attempt = self.journal.state.attempts + 1;
         let mut permit = self.wait_for_turn(served).await?;
         self.check_approval()?;
@@ -44,7 +44,7 @@ impl Job<'_> {
             }
         };
         let (arguments, _copies) = self.arguments_with_files(served).await?;
-        let _alone = if self.lost_a_worker && attempt >= policy.max_attempts {
+        let _alone = if self.journal.state.lost_a_worker && attempt >= policy.max_attempts {
             Some(Box::pin(self.go_alone()).await?)
         } else {
             None
@@ -55,7 +55,7 @@ impl Job<'_> {
         self.may_start()?;
 
         let is_fresh =
-            !self.hold.delivery.repeated && self.journal.is_empty() && self.envelope.accepted_at.elapsed() < FRESH_FOR;
+            self.may_skip_claim && self.journal.is_empty() && self.envelope.accepted_at.elapsed() < FRESH_FOR;
         (self.journal.state.status, self.journal.state.attempts) = (Status::Running, attempt);
         self.journal.unsent.push(&Event::Started { attempt });
         if !(is_fresh && policy.may_start_unannounced()) {

@@ -1,21 +1,21 @@
 //! A job's end of the call's log.
 
-use std::{mem, sync::atomic::Ordering::Relaxed};
+use std::{mem, sync::atomic::Ordering::Relaxed, time::Duration};
 
-use toolfleet_bus::{Error, Head};
-use toolfleet_protocol::{Call, Events, Status, lifecycle::State};
-
-use super::Exit;
-use crate::{
-    held::{Hold, Stop},
-    worker::Core,
+use toolfleet_bus::{Error, LogWriter};
+use toolfleet_protocol::{
+    Call, Envelope, Events, ProcessId, Status,
+    lifecycle::{Interruption, State},
 };
 
+use super::Exit;
+use crate::held::{Hold, Stop};
+
 pub struct Journal<'a> {
-    core: &'a Core,
+    writer: LogWriter,
+    worker: ProcessId,
+    call: &'a Envelope,
     hold: &'a Hold,
-    /// The last sequence of the log, as far as we know. An append fails if we are wrong.
-    position: u64,
     /// The state that the next append records.
     pub state: State,
     /// Events that go with the next append.
@@ -23,45 +23,36 @@ pub struct Journal<'a> {
 }
 
 impl<'a> Journal<'a> {
-    pub fn new(core: &'a Core, hold: &'a Hold) -> Self {
-        Self { core, hold, position: hold.delivery.entry.sequence, state: State::default(), unsent: Events::default() }
-    }
-
-    pub fn resume_from(&mut self, head: &Head) {
-        (self.position, self.state) = (head.sequence(), head.state());
+    pub fn new(writer: LogWriter, worker: ProcessId, call: &'a Envelope, hold: &'a Hold, state: State) -> Self {
+        Self { writer, worker, call, hold, state, unsent: Events::default() }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.position == self.hold.delivery.entry.sequence
+        self.writer.place() == 0
     }
 
     pub async fn append(&mut self) -> Result<(), Exit> {
-        self.state.worker = Some(self.core.id.clone());
-        let (envelope, events) = (&self.hold.delivery.entry.envelope, mem::take(&mut self.unsent));
-        self.position = self.core.bus.append(envelope, self.position, &self.state, events).await.map_err(fenced)?;
-        self.hold.position.store(self.position, Relaxed);
+        self.state.worker = Some(self.worker);
+        self.writer.append(self.call, self.state, mem::take(&mut self.unsent)).await.map_err(exit)?;
+        self.hold.place.store(self.writer.place(), Relaxed);
         self.hold.claimed.store(self.state.status == Status::Running, Relaxed);
         Ok(())
     }
 
-    pub async fn finish(&mut self, call: Call) -> Result<(), Exit> {
-        let (envelope, events) = (&self.hold.delivery.entry.envelope, mem::take(&mut self.unsent));
-        self.core.bus.finish(envelope, self.position, events, call).await.map(drop).map_err(fenced)
+    pub async fn finish(&mut self, ending: Call) -> Result<(), Exit> {
+        self.writer.finish(self.call, mem::take(&mut self.unsent), ending).await.map_err(exit)
     }
 
-    /// Makes the log say that nobody is running the call, so that its next holder counts no lost attempt.
-    pub async fn release(&mut self) -> Result<(), Exit> {
-        if !self.is_empty() && self.state.status == Status::Queued && !self.hold.claimed.load(Relaxed) {
-            return Ok(());
-        }
-        self.state.status = Status::Queued;
-        self.append().await
+    pub async fn release(&self, delay: Duration) {
+        self.writer.release(self.call.id, delay).await;
     }
 }
 
-fn fenced(error: Error) -> Exit {
-    if error != Error::Conflict {
-        tracing::error!(%error, "cannot append to a call's log");
+fn exit(error: Error) -> Exit {
+    match error {
+        Error::Overloaded(_) => return Exit::Stopped(Stop::Interrupted(Interruption::StoreFull)),
+        Error::Conflict => {}
+        error => tracing::error!(%error, "cannot append to a call's log"),
     }
     Exit::Stopped(Stop::Fenced)
 }

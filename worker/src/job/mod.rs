@@ -5,16 +5,18 @@ mod attempt;
 mod credential;
 mod journal;
 mod pause;
-mod takeover;
 mod upstream;
 mod wait;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
-use toolfleet_bus::{Error, Head};
+use toolfleet_bus::{Body, Dispatch, Entry, Pool};
 use toolfleet_protocol::{
     Call, CallError, Code, Envelope, Event, Events, Json, Status, Timestamp, WaitReason, Waiting,
-    lifecycle::{Interruption, Next, Policy},
+    lifecycle::{Interruption, Next, Policy, State},
 };
 use toolfleet_telemetry::Processing;
 
@@ -22,9 +24,8 @@ use self::{credential::Credential, journal::Journal};
 use crate::{
     cache::{Hit, Lookup},
     held::{Hold, Stop},
-    intake::{Intake, Place},
     roster::Served,
-    slots::Slot,
+    slots::{Slot, SlotUser},
     worker::Core,
 };
 
@@ -38,69 +39,74 @@ enum Exit {
     Refused(CallError),
     /// The call goes back to the queue for a while.
     Postponed(Duration),
-    /// The call had ended already, or is no longer stored.
-    AlreadyOver,
-    /// Another worker is still running the call, and will acknowledge it.
-    HeldElsewhere,
 }
 
 struct Job<'a> {
     core: &'a Arc<Core>,
-    intake: &'a Arc<Intake>,
     hold: &'a Hold,
     envelope: &'a Envelope,
+    arguments: &'a Body,
     journal: Journal<'a>,
     report: Processing<'a>,
+    slot_user: SlotUser,
     slot: Option<Slot>,
-    /// Set while the call waits without a slot.
-    place: Option<Place>,
+    /// Whether the owner lets the first attempt start before its claim is stored.
+    may_skip_claim: bool,
     /// The arguments, if this worker's version of the tool had to check them again.
     rechecked: Option<Json>,
-    /// Whether an earlier attempt went down with its worker.
-    lost_a_worker: bool,
     /// Whether the result is the one that the cache key stands for.
     may_cache: bool,
     /// Set for a tool that uses a connection.
     credential: Option<Box<Credential>>,
 }
 
-pub async fn run(core: Arc<Core>, intake: Arc<Intake>, hold: Arc<Hold>, slot: Slot) {
-    let envelope = &hold.delivery.entry.envelope;
-    let journal = Journal::new(&core, &hold);
+pub async fn run(core: Arc<Core>, dispatch: Dispatch, hold: Arc<Hold>) {
+    let Ok(Some((Entry { envelope, arguments, .. }, writer))) =
+        core.journal.open_call(&dispatch, core.settings.lease).await
+    else {
+        core.held.remove(hold.id);
+        return core.journal.release(&dispatch, TRY_ELSEWHERE).await;
+    };
+    let (served, lane) = (core.roster.get(&envelope.tool), core.activities.lane(&envelope.tool, &envelope.tenant));
+    let pool = served.as_ref().map_or(Pool::Tasks, |served| served.pool());
     let mut job = Job {
         core: &core,
-        intake: &intake,
         hold: &hold,
-        envelope,
-        journal,
-        report: Processing::delivered(&intake.report, envelope, &core.id, hold.delivery.repeated),
-        slot: Some(slot),
-        place: None,
+        envelope: &envelope,
+        arguments: &arguments,
+        journal: Journal::new(writer, core.journal.process(), &envelope, &hold, dispatch.state),
+        report: Processing::new(&lane, &envelope),
+        slot_user: SlotUser::new(&envelope.tool, &envelope.tenant, pool),
+        slot: None,
+        may_skip_claim: dispatch.may_skip_claim,
         rechecked: None,
-        lost_a_worker: false,
         may_cache: true,
         credential: None,
     };
-    let handed_back = match job.drive().await {
-        Ok(()) => job.acknowledge().await,
+    let is_repeat = dispatch.is_repeat;
+    drop(dispatch);
+    let handed_back = match job.drive(served, is_repeat).await {
+        Ok(()) => None,
         Err(exit) => Box::pin(job.leave(exit)).await,
     };
     // Forgotten first, or this worker would take the next delivery for a duplicate.
-    core.held.remove(envelope.id);
+    core.held.remove(hold.id);
     if let Some(delay) = handed_back {
-        hold.delivery.put_back(delay).await;
+        Box::pin(job.journal.release(delay)).await;
     }
 }
 
 impl Job<'_> {
     /// Takes the call to its ending.
-    async fn drive(&mut self) -> Result<(), Exit> {
-        let served = self.core.roster.get(&self.envelope.tool);
-        if self.hold.delivery.repeated {
-            Box::pin(self.take_over(served.as_deref())).await?;
-        }
-        let served = served.ok_or(Exit::Postponed(Duration::ZERO))?;
+    async fn drive(&mut self, mut served: Option<Arc<Served>>, is_repeat: bool) -> Result<(), Exit> {
         self.may_start()?;
+        self.slot = self.core.slots.try_take(self.slot_user);
+        if self.slot.is_none() {
+            Box::pin(self.wait_for_slot()).await?;
+            served = self.core.roster.get(&self.envelope.tool);
+        }
+        let served = served.ok_or(Exit::Postponed(TRY_ELSEWHERE))?;
+        self.report.delivered(&self.core.id, is_repeat);
         if served.version != self.envelope.version {
             Box::pin(self.recheck(&served)).await?;
         }
@@ -141,7 +147,7 @@ impl Job<'_> {
 
     /// Runs the tool until it succeeds or may not run again. `output` gets a copy of the last attempt's events.
     async fn attempts(&mut self, served: &Served, mut output: Option<&mut Events>) -> Result<Call, Exit> {
-        let policy = self.policy(Some(served));
+        let policy = self.policy(served);
         loop {
             let failure = match self.attempt(served, output.as_deref_mut()).await? {
                 Ok(data) => return Ok(Call::succeeded(self.envelope, self.journal.state.attempts, data)),
@@ -164,9 +170,8 @@ impl Job<'_> {
         }
     }
 
-    fn policy(&self, served: Option<&Served>) -> Policy {
-        let max_attempts = served.map_or(u32::MAX, |served| served.definition().attempts.get());
-        Policy { effect: self.envelope.effect, max_attempts }
+    fn policy(&self, served: &Served) -> Policy {
+        Policy { effect: self.envelope.effect, max_attempts: served.definition().attempts.get() }
     }
 
     fn must_stop(&self) -> Option<Stop> {
@@ -203,7 +208,7 @@ impl Job<'_> {
     fn check_approval(&self) -> Result<(), Exit> {
         let newest = self.core.roster.get(&self.envelope.tool).filter(|newest| newest.version != self.envelope.version);
         let needs_one = |newest: Arc<Served>| newest.definition().approval.agents().matches(&self.envelope.agent.name);
-        if self.envelope.approved.is_none() && newest.is_some_and(needs_one) {
+        if !self.envelope.needs_approval() && newest.is_some_and(needs_one) {
             let message = "the tool has come to need an operator's approval since the call was queued: call it again";
             return Err(Exit::Refused(CallError::new(Code::ToolChanged, message).retryable(true)));
         }
@@ -215,7 +220,7 @@ impl Job<'_> {
             return Ok(arguments.clone());
         }
         let lost = |why: String| Exit::Refused(CallError::new(Code::Expired, format!("the arguments are lost: {why}")));
-        match self.core.bus.load(&self.hold.delivery.entry.arguments).await {
+        match self.core.bus.load(self.arguments).await {
             Ok(text) => arguments::parse(text).await.map_err(lost),
             Err(error) if error.may_pass() => Err(Exit::Postponed(TRY_ELSEWHERE)),
             Err(error) => Err(lost(error.to_string())),
@@ -248,46 +253,30 @@ impl Job<'_> {
         Ok(())
     }
 
-    async fn acknowledge(&self) -> Option<Duration> {
-        self.hold.delivery.acknowledge().await;
-        None
-    }
-
     /// Settles a job that ends early. Gives a delay if the call is to go back to the queue.
-    async fn leave(&mut self, mut exit: Exit) -> Option<Duration> {
+    async fn leave(&mut self, exit: Exit) -> Option<Duration> {
         self.slot = None;
-        let (envelope, running) = (self.envelope, self.journal.state.status == Status::Running);
-        loop {
-            let attempts = self.journal.state.attempts;
-            let next = match exit {
-                Exit::HeldElsewhere => return None,
-                Exit::AlreadyOver => return self.acknowledge().await,
-                Exit::Refused(error) => {
-                    self.finish(Call::failed(envelope, attempts, error)).await.and(Err(Exit::AlreadyOver))
-                }
-                Exit::Stopped(Stop::Interrupted(why)) => {
-                    Err(Exit::Refused(why.ending(self.journal.state.status, envelope.effect)))
-                }
-                Exit::Stopped(Stop::Leaving) => match Policy::after_shutdown(envelope.effect).filter(|_| running) {
-                    Some(error) => Err(Exit::Refused(error)),
-                    None => Err(Exit::Postponed(Duration::ZERO)),
-                },
-                Exit::Postponed(delay) => self.journal.release().await.map(|()| delay),
-                Exit::Stopped(Stop::Fenced) => match self.core.bus.head(envelope).await {
-                    Ok(Head::Record(record)) if record.is_ending() => {
-                        // Cancellations and deadlines are mostly stored by gateways, which send no heartbeat.
-                        record.state.error.iter().for_each(|error| self.report.ended(Some(*error), false));
-                        Err(Exit::AlreadyOver)
-                    }
-                    Err(Error::Gone) => Err(Exit::AlreadyOver),
-                    // Whoever gets it next finds out whether anybody still holds it.
-                    _ => Ok(TRY_ELSEWHERE),
-                },
-            };
-            match next {
-                Ok(delay) => return Some(delay),
-                Err(next) => exit = next,
+        let (effect, State { status, attempts, .. }) = (self.envelope.effect, self.journal.state);
+        let running = status == Status::Running;
+        let error = match exit {
+            Exit::Postponed(delay) => return Some(delay),
+            Exit::Refused(error) => error,
+            Exit::Stopped(Stop::Interrupted(why)) => why.ending(status, effect),
+            Exit::Stopped(Stop::Leaving) => match Policy::after_shutdown(effect).filter(|_| running) {
+                Some(error) => error,
+                None => return Some(Duration::ZERO),
+            },
+            // Should the call still be ours, the owner takes an attempt that we drop for lost.
+            Exit::Stopped(Stop::Fenced) => {
+                return (!running && self.hold.claimed.load(Relaxed)).then_some(Duration::ZERO);
             }
+        };
+        if let Err(Exit::Stopped(Stop::Interrupted(why))) =
+            self.finish(Call::failed(self.envelope, attempts, error)).await
+        {
+            // This one is short enough for a full store.
+            let _ = self.finish(Call::failed(self.envelope, attempts, why.ending(status, effect))).await;
         }
+        None
     }
 }

@@ -17,7 +17,7 @@ impl<'a> Job<'a> {
     where
         'a: 's,
     {
-        let is_small = self.hold.delivery.entry.arguments.is_inline();
+        let is_small = self.arguments.is_inline();
         let arguments = if is_small { self.arguments().await.ok() } else { None };
         let connection = self.credential.as_ref().and_then(|credential| credential.stored.as_ref());
         UpstreamKeys::new(&*served.tool, self.envelope, connection, arguments.as_ref())
@@ -28,7 +28,7 @@ impl<'a> Job<'a> {
         if upstreams.is_paused(keys) {
             upstreams.catch_up().await;
         }
-        let argument_bytes = self.hold.delivery.entry.arguments.held_bytes();
+        let argument_bytes = self.arguments.held_bytes();
         let (mut changes, mut told, mut room) = (upstreams.changes(), false, None);
         while let Some(waiting) = upstreams.clearance(keys).await {
             let until = waiting.until.unwrap_or_default();

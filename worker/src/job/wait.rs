@@ -1,6 +1,6 @@
 //! Waiting for a turn. A call that waits gives up its slot, spends no attempt, and tells its caller why.
 
-use std::{pin::pin, time::Duration};
+use std::{pin::pin, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use tokio::sync::Notify;
 use toolfleet_protocol::{Event, Status, Timestamp, WaitReason, Waiting, lifecycle::Interruption};
@@ -9,12 +9,14 @@ use super::{Exit, Job};
 use crate::{
     cache::Lookup,
     held::Stop,
-    limits::{Gates, Permit, Verdict},
+    limits::{Gates, Permit, Seat, Verdict},
     roster::Served,
 };
 
 /// A wait shorter than this is not worth telling of.
 const MOMENT: Duration = Duration::from_millis(25);
+/// The same for a slot, for which many calls wait briefly under load.
+const SLOT_MOMENT: Duration = Duration::from_millis(250);
 
 impl Job<'_> {
     /// Waits out backoff, upstream pauses and limits, and ends up with a slot.
@@ -26,9 +28,26 @@ impl Job<'_> {
         if unhindered && self.slot.is_some() && self.journal.state.not_before.is_none() {
             return Ok(None);
         }
-        let permit = Box::pin(self.wait_in_line(served)).await?;
-        self.place = None;
-        Ok(permit)
+        Box::pin(self.wait_in_line(served)).await
+    }
+
+    /// Until then the call counts as queued, and its owner may move it to a worker that has a slot.
+    pub(super) async fn wait_for_slot(&mut self) -> Result<(), Exit> {
+        let mut slot = pin!(self.core.slots.take(self.slot_user));
+        self.hold.awaits_slot.store(true, Relaxed);
+        let mut taken = self.until_stopped(tokio::time::timeout(SLOT_MOMENT, &mut slot)).await?.ok();
+        if taken.is_none() {
+            let was_told = self.envelope.waiting.as_ref().is_some_and(|it| it.reason == WaitReason::Slot);
+            if !was_told {
+                let message = "waiting for a worker to have a free slot".into();
+                self.journal.unsent.push(&Event::Waiting(Waiting { reason: WaitReason::Slot, message, until: None }));
+                self.journal.append().await?;
+            }
+            taken = Some(self.until_stopped(slot).await?);
+        }
+        self.hold.awaits_slot.store(false, Relaxed);
+        self.slot = taken;
+        Ok(())
     }
 
     async fn wait_in_line(&mut self, served: &Served) -> Result<Option<Permit>, Exit> {
@@ -51,7 +70,7 @@ impl Job<'_> {
             };
             let Some(gates) = &gates else {
                 if self.slot.is_none() {
-                    self.slot = Some(self.until_stopped(core.slots.take()).await?);
+                    self.wait_for_slot().await?;
                 }
                 if core.upstreams.is_paused(&upstream) || self.is_paused() {
                     continue;
@@ -69,7 +88,11 @@ impl Job<'_> {
         gates: &Gates,
         pause: impl Future<Output = ()>,
     ) -> Result<Option<Permit>, Exit> {
-        let mut ticket = self.core.limiter.request(gates, self.envelope, self.slot.take());
+        let mut ticket = self.core.limiter.request(
+            gates,
+            self.envelope,
+            self.slot.take().map_or(Seat::Needed(self.slot_user), Seat::Brought),
+        );
         let mut pause = pin!(pause);
         loop {
             let verdict = async {
@@ -112,9 +135,11 @@ impl Job<'_> {
         }
         let behind_another = Notify::new();
         let mut lookup = pin!(cache.look_up(key, &behind_another));
+        let mut slot = self.slot.take();
         let at_once = async {
             let kept_waiting = async {
                 behind_another.notified().await;
+                slot = None;
                 tokio::time::sleep(MOMENT).await;
             };
             tokio::select! {
@@ -124,6 +149,7 @@ impl Job<'_> {
             }
         };
         if let Some(lookup) = self.until_stopped(at_once).await? {
+            self.slot = slot;
             return Ok(lookup);
         }
         let message = "an identical call is running, and this one will share its result".into();
@@ -141,7 +167,6 @@ impl Job<'_> {
     /// Gives up the slot.
     pub(super) fn step_aside(&mut self, reason: WaitReason) {
         self.report.waits(reason);
-        self.place.get_or_insert_with(|| self.intake.place(self.hold.delivery.entry.arguments.held_bytes()));
         self.slot = None;
     }
 

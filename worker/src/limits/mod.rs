@@ -28,12 +28,13 @@ use toolfleet_bus::Bus;
 use toolfleet_protocol::{Envelope, Timestamp, Waiting};
 
 pub use gate::Gates;
+pub use round::Seat;
 pub use upstream::Upstreams;
 pub use upstream_keys::UpstreamKeys;
 
 use self::{
     books::Books,
-    round::{Seat, Waiter},
+    round::Waiter,
     scheduler::{Message, Scheduler},
 };
 use crate::slots::{Slot, Slots};
@@ -87,16 +88,11 @@ impl Limiter {
         Self { bus: bus.clone(), link: bus.link(), worker: worker.into(), lease, slots, schedulers: Mutex::default() }
     }
 
-    /// The call keeps `slot` only if it may go at once.
-    pub fn request(&self, gates: &Gates, call: &Envelope, slot: Option<Slot>) -> Ticket {
-        self.enqueue(gates, call, slot.map_or(Seat::Needed, Seat::Brought))
-    }
-
     /// Takes a new place in the rate, if the call has missed the one that it had. Gives false if that is far off.
     pub async fn renew_if_stale(&self, permit: &mut Permit, call: &Envelope) -> bool {
         let Some(rates) = permit.gates.spacing_only() else { return true };
         while permit.start.elapsed() > STALE_AFTER.max(rates.interval() / 2) {
-            let mut ticket = self.enqueue(&rates, call, Seat::Kept);
+            let mut ticket = self.request(&rates, call, Seat::Kept);
             permit.start = loop {
                 match ticket.verdict().await {
                     Verdict::Go(renewed) => break renewed.start,
@@ -109,7 +105,8 @@ impl Limiter {
         true
     }
 
-    fn enqueue(&self, gates: &Gates, call: &Envelope, seat: Seat) -> Ticket {
+    /// The call keeps a slot that it brings only if it may go at once.
+    pub fn request(&self, gates: &Gates, call: &Envelope, seat: Seat) -> Ticket {
         let (verdicts, ticket) = mpsc::unbounded_channel();
         let mut schedulers = self.schedulers.lock();
         let running = schedulers.entry(gates.toolkit().to_owned()).or_insert_with(|| {

@@ -15,7 +15,7 @@ use super::{
     gate::{Gate, Gates, WriteOrder},
     ledger::{Claimant, Ledger, Rank},
 };
-use crate::slots::Slot;
+use crate::slots::{Slot, SlotUser};
 
 /// Permits are taken this early, to hide the write. Having the turn, a worker takes those of twice this time at once.
 pub const LEAD: Duration = Duration::from_millis(25);
@@ -40,7 +40,7 @@ pub struct Waiter {
 /// A permit is only taken for a call that has a slot, or it would go stale waiting for one.
 pub enum Seat {
     Brought(Slot),
-    Needed,
+    Needed(SlotUser),
     /// The call has one and keeps it.
     Kept,
 }
@@ -54,7 +54,8 @@ pub struct Plan {
     pub stopped_at: Vec<Option<usize>>,
     /// The ledgers whose spending must be saved too.
     pub to_save: HashSet<Key>,
-    pub wants_slot: bool,
+    /// The first call that could have gone, had it had a slot.
+    pub wants_slot: Option<SlotUser>,
     pub look_again_at: Option<Timestamp>,
 }
 
@@ -81,7 +82,7 @@ impl<'a> Round<'a> {
     }
 
     /// Serves the queues by rank until none can move. `slot` tries to find one for a call that has none.
-    pub fn serve(&mut self, queues: &mut [Queue], mut slot: impl FnMut() -> Option<Slot>) {
+    pub fn serve(&mut self, queues: &mut [Queue], mut slot: impl FnMut(SlotUser) -> Option<Slot>) {
         (self.plan.grants, self.plan.stopped_at) = (vec![Vec::new(); queues.len()], vec![None; queues.len()]);
         let has_rivals = queues.iter().any(|queue| queue.tenant != queues[0].tenant);
         let ranked = |index| Some((Reverse(self.rank(&queues[index], 0)?), index));
@@ -101,9 +102,9 @@ impl<'a> Round<'a> {
                 }
             };
             let seat = &mut queue.waiters[next].seat;
-            if matches!(seat, Seat::Needed) {
-                let Some(slot) = slot() else {
-                    self.plan.wants_slot = true;
+            if let Seat::Needed(user) = *seat {
+                let Some(slot) = slot(user) else {
+                    self.plan.wants_slot.get_or_insert(user);
                     continue;
                 };
                 *seat = Seat::Brought(slot);

@@ -59,7 +59,7 @@ impl Scheduler {
         // Kept from round to round, so that it keeps its place among those who wait for a slot.
         let mut slot_wait = None;
         while !self.closed {
-            slot_wait = slot_wait.or_else(|| Some(Box::pin(slots.take()))).filter(|_| plan.wants_slot);
+            slot_wait = plan.wants_slot.map(|user| slot_wait.unwrap_or_else(|| Box::pin(slots.take(user))));
             let busy = !self.queues.is_empty() || !self.books.copies.is_empty() || !self.running.is_empty();
             let upkeep = if self.spare.is_some() { SPARE_TIME } else { UPKEEP };
             let rest = plan.look_again_at.map_or(upkeep, |at| at.remaining().min(upkeep));
@@ -122,7 +122,9 @@ impl Scheduler {
         let mut spare = self.spare.take();
         let mut round =
             Round::new(&self.books.copies, self.running.clone(), Timestamp::now(), self.books.settling_time());
-        round.serve(&mut self.queues, || spare.take().map(|(slot, _)| slot).or_else(|| self.slots.try_take()));
+        round.serve(&mut self.queues, |user| {
+            spare.take().and_then(|(slot, _)| slot.transfer(user)).or_else(|| self.slots.try_take(user))
+        });
         self.spare = spare.filter(|(_, since)| since.elapsed() < SPARE_TIME && !self.queues.is_empty());
         let (mut plan, writes) = round.finish(&self.queues, self.lease, !self.closed);
 
@@ -168,8 +170,8 @@ impl Scheduler {
             }
             let waiter = &mut queue.waiters[position];
             waiter.told = true;
-            if matches!(waiter.seat, Seat::Brought(_)) {
-                waiter.seat = Seat::Needed;
+            if let Seat::Brought(slot) = &waiter.seat {
+                waiter.seat = Seat::Needed(slot.user());
             }
         }
     }

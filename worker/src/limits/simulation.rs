@@ -84,7 +84,7 @@ impl Worker {
             *running.entry(gate.key.clone()).or_default() += 1;
         }
         let mut round = Round::new(&self.copies, running, now, Duration::ZERO);
-        round.serve(&mut self.queues, || None);
+        round.serve(&mut self.queues, |_| None);
         let (plan, writes) = round.finish(&self.queues, LEASE, true);
         let mut failed = Vec::new();
         for tier in writes.into_values() {

@@ -37,6 +37,11 @@ pub trait Tool: Send + Sync + 'static {
         &[]
     }
 
+    /// Whether each call starts a process, of which a worker runs fewer at once than it has slots.
+    fn starts_a_process(&self) -> bool {
+        false
+    }
+
     /// A digest of the variables that the tool runs with. Results that were cached under another are not used.
     fn environment_digest(&self) -> &str {
         ""

@@ -39,7 +39,7 @@ pub struct Context {
 impl Default for Context {
     /// A made-up call, for trying a tool without a fleet.
     fn default() -> Self {
-        let call_id = CallId::keyed(0, &[]);
+        let call_id = CallId::keyed("", "", "", "", "");
         Self {
             call_id,
             idempotency_key: call_id.to_string(),

@@ -97,12 +97,12 @@ impl<'a> Store<'a> {
         if is_new && table.count(&format!("{}.*", self.prefix)).await.map_err(unavailable)? >= KEYS {
             return Err(Failure::failed(format!("a toolkit may store at most {KEYS} values for one agent")));
         }
-        let (bus, Context { tenant, agent, call_id, .. }) = (bus.clone(), self.context.clone());
+        let (bus, Context { tenant, agent, .. }) = (bus.clone(), self.context.clone());
         let revision = before.revision;
         // In a task of its own, since deleting the agent also stops the tool.
         let write = tokio::spawn(async move {
             let written = table.swap(&key, revision, value.as_ref(), None).await;
-            if is_new && bus.is_disowned(&tenant, &agent, call_id).await == Ok(true) {
+            if is_new && bus.is_disowned(&tenant, &agent).await == Ok(true) {
                 table.purge(&key).await?;
             }
             written

@@ -227,9 +227,7 @@ impl UnansweredWrites {
     async fn cancel_when_due<T>(&self, hold: &Hold) -> T {
         if let Some(at) = hold.until(|state| state.cancel_at.is_some()).await.cancel_at {
             tokio::time::sleep_until(at.into()).await;
-            if let Ok(Some(entry)) = self.bus.entry(hold.call, Some(&hold.request.tenant)).await {
-                let _ = self.bus.interrupt(&entry.envelope, Interruption::Abandoned).await;
-            }
+            let _ = self.journal.interrupt_if(hold.call, Interruption::Abandoned, None).await;
         }
         std::future::pending().await
     }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use toolfleet_bus::{Entry, Error, token};
+use toolfleet_bus::{Entry, Error, StoredCall, token};
 use toolfleet_protocol::{Agent, Call, CallError, CallId, Class, Code, Effect, Envelope, Slug, Tenant};
 use toolfleet_telemetry::Front;
 
@@ -49,7 +49,7 @@ impl Service {
         Box::pin(async {
             // A turn that is sent again gets the call that it got before, and no other.
             if let Some(id) = joined.or(own_id)
-                && let Some(entry) = self.bus.entry(id, Some(&request.tenant)).await?
+                && let Some(StoredCall { entry, .. }) = self.journal.find(id).await?
             {
                 let receipt = writes.hold(request.clone(), id);
                 writes.take(&Wanted { digest: request.digest.clone(), call: Some(id), silent_session: None }).await?;
@@ -60,7 +60,7 @@ impl Service {
             }
             let Some((entry, receipt)) = self.take_over(request).await? else { return Ok(None) };
             if let Some(id) = own_id {
-                let (row, life) = (Row::Joined { call: receipt.call() }, self.settings.room.kept_for(Class::Keyed));
+                let (row, life) = (Row::Joined { call: receipt.call() }, self.settings.storage.keep_durable_for);
                 writes.table.put(&joined_key(id, &request.tenant), &row, Some(life)).await?;
                 writes.rows.refresh().await?;
             }
@@ -101,10 +101,6 @@ impl Service {
         }
     }
 
-    pub(crate) async fn close(&self) {
-        self.unanswered.close().await;
-    }
-
     /// Takes over an unanswered write, passing over those that ended before they could run.
     async fn take_over(&self, request: &Request) -> Result<Option<(Entry, Receipt)>, Refusal> {
         loop {
@@ -117,12 +113,11 @@ impl Service {
             });
             let taken = taking.await.map_err(|error| Error::Unavailable(error.to_string()))?;
             let Some(receipt) = taken? else { return Ok(None) };
-            let Some(entry) = self.bus.entry(receipt.call(), Some(&request.tenant)).await? else {
+            let Some(StoredCall { entry, head }) = self.journal.find(receipt.call()).await? else {
                 receipt.deliver();
                 return Err(not_found(receipt.call()));
             };
-            let head = self.bus.settled_head(&entry.envelope).await?;
-            if head.ending().is_none_or(|end| end.state.attempts > 0 || end.state.error == Some(Code::Denied)) {
+            if head.ending.as_ref().is_none_or(|end| end.state.attempts > 0 || end.state.error == Some(Code::Denied)) {
                 return Ok(Some((entry, receipt)));
             }
             receipt.deliver();

@@ -16,7 +16,7 @@ use std::{
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use toolfleet_bus::{Bus, Error, Mirror, Store, Table, Versioned};
+use toolfleet_bus::{Bus, Error, Journal, Mirror, Store, Table, Versioned};
 use toolfleet_protocol::{CallId, Slug, Tenant};
 
 pub use self::{
@@ -33,6 +33,7 @@ const CLOSING_TIME: Duration = Duration::from_secs(1);
 
 pub struct UnansweredWrites {
     bus: Bus,
+    journal: Journal,
     /// This gateway's name among the others.
     name: String,
     table: Table<Row>,
@@ -66,10 +67,11 @@ struct Wanted {
 }
 
 impl UnansweredWrites {
-    pub fn new(bus: &Bus) -> Arc<Self> {
+    pub fn new(bus: &Bus, journal: Journal) -> Arc<Self> {
         let table = bus.table(Store::Limits, "unanswered");
         Arc::new(Self {
             bus: bus.clone(),
+            journal,
             name: random_name(),
             rows: table.clone().mirror(),
             table,

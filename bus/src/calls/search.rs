@@ -1,0 +1,174 @@
+//! Listing calls, newest first: from the owners' memory, and from the stored rows of the segments that may have a match.
+
+use std::{cmp::Reverse, fmt, str::FromStr};
+
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
+use toolfleet_partition::{Answer, Filter, Newest, Position, Request, Row, Summary};
+use toolfleet_protocol::{CallId, Code, Slug, Status, Tenant, Timestamp};
+
+use super::{CALLER_PATIENCE, StoredCall, find::Log};
+use crate::{Body, Error, Journal, PartitionId, Result};
+
+/// The most matches that one search gives, and about the most stored segments that it reads.
+const MOST_MATCHES: usize = 256;
+const MOST_SEGMENTS: usize = 64;
+
+/// Agents, users and sessions are compared by a short hash, so a few of the calls found are others'.
+#[derive(Debug, Clone, Default)]
+pub struct CallFilter {
+    pub tool: Option<Slug>,
+    pub tenant: Option<Tenant>,
+    pub agent: Option<String>,
+    pub user_id: Option<String>,
+    pub session_id: Option<String>,
+    pub status: Option<Status>,
+    pub successful: Option<bool>,
+    pub error: Option<Code>,
+    pub only_unfinished: bool,
+    pub awaiting_approval: bool,
+    pub since: Timestamp,
+}
+
+/// A search goes on with the calls that are older than this.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ListCursor(Position);
+
+/// A call that a search has found, and that [`Journal::read_match`] reads.
+pub struct Match {
+    position: Position,
+    found: Found,
+}
+
+enum Found {
+    Unfinished(Box<Summary>),
+    Finished { partition: PartitionId, page: u64 },
+}
+
+impl Journal {
+    /// Gives up to `count` matches, and where to go on if there may be more. There may be even if none were found.
+    pub async fn search(
+        &self,
+        filter: &CallFilter,
+        ListCursor(before): ListCursor,
+        count: usize,
+    ) -> Result<(Vec<Match>, Option<ListCursor>)> {
+        let Some(filter) = self.partition_filter(filter).await? else { return Ok((Vec::new(), None)) };
+        let count = count.clamp(1, MOST_MATCHES);
+        let ask = async |partition| {
+            let request = Request::Search { filter: filter.clone(), before, count };
+            match self.ask_partition(partition, request, Some(CALLER_PATIENCE)).await?.answer {
+                Answer::Matches(matches) => Ok((partition, matches)),
+                answer => Err(Error::unexpected(&answer)),
+            }
+        };
+        let answers = try_join_all(self.all_partitions().await?.into_iter().map(ask)).await?;
+        let (mut newest, mut stored, mut erased, mut incomplete_from) =
+            (Newest::new(count), Vec::new(), Vec::new(), None);
+        let finished = |partition, row: &Row| Found::Finished { partition, page: row.page };
+        for (partition, matches) in answers {
+            for call in matches.unfinished {
+                newest.offer(Position::of(&call.header), Found::Unfinished(Box::new(call)));
+            }
+            matches.finished.iter().for_each(|row| newest.offer(row.position, finished(partition, row)));
+            stored.extend(matches.stored.into_iter().map(|segment| (partition, segment)));
+            erased.extend(matches.erased);
+            incomplete_from = incomplete_from.max(matches.incomplete_from);
+        }
+        erased.sort_unstable();
+        erased.dedup();
+        stored.sort_by_key(|(_, segment)| Reverse(segment.newest));
+        // Those that reach past `before` all have to be read for the search to get any further.
+        let read = stored.partition_point(|(_, segment)| segment.newest >= before) + MOST_SEGMENTS;
+        incomplete_from = incomplete_from.max(stored.get(read).map(|(_, segment)| segment.newest));
+        stored.truncate(read);
+        stored.retain(|(_, segment)| newest.wants(segment.newest));
+        let mut segments = stream::iter(stored)
+            .map(|(partition, segment)| async move {
+                Ok::<_, Error>((partition, segment.newest, self.stored_rows(Body::inline(segment.rows)).await?))
+            })
+            .buffered(4);
+        while let Some((partition, _, rows)) = segments.try_next().await?.filter(|(_, at, _)| newest.wants(*at)) {
+            filter.select(&rows, before, &erased).for_each(|row| newest.offer(row.position, finished(partition, row)));
+        }
+        let certain = newest.into_items().take_while(|(position, _)| Some(*position) > incomplete_from);
+        let matches: Vec<_> = certain.map(|(position, found)| Match { position, found }).collect();
+        let next = match matches.last().filter(|_| matches.len() == count) {
+            Some(last) => Some(last.cursor()),
+            None => incomplete_from.map(|Position(at, hash)| ListCursor(Position(at, hash + 1))),
+        };
+        Ok((matches, next))
+    }
+
+    /// Gives `None` for a call that has been dropped since it was found.
+    pub async fn read_match(&self, found: Match) -> Result<Option<StoredCall>> {
+        let log = match found.found {
+            Found::Unfinished(call) => Some(Log::of_unfinished(*call)),
+            Found::Finished { partition, page } => {
+                match self.pages.ending(partition, page, |id| id.hash() == found.position.1).await {
+                    Ok(ending) => ending.and_then(|ending| Log::of_ending(ending, page)),
+                    Err(_) if self.bus.is_removed(&partition.stream(), page).await? => None,
+                    Err(error) => return Err(error),
+                }
+            }
+        };
+        let Some(log) = log else { return Ok(None) };
+        let id = log.id;
+        match self.read_call(log).await {
+            Err(error) if error.may_pass() => self.find(id).await,
+            read => read,
+        }
+    }
+
+    async fn stored_rows(&self, rows: Body) -> Result<Vec<Row>> {
+        match self.bus.load(&rows).await {
+            Err(Error::Gone) => Ok(Vec::new()),
+            bytes => Ok(toolfleet_partition::decode(&bytes?)?),
+        }
+    }
+
+    /// Gives `None` if the filter names a tenant that has made no call.
+    async fn partition_filter(&self, filter: &CallFilter) -> Result<Option<Filter>> {
+        let tenant = match &filter.tenant {
+            Some(tenant) => match self.keys.by_name(tenant).await? {
+                Some(key) => Some(key.id),
+                None => return Ok(None),
+            },
+            None => None,
+        };
+        let labels = [&filter.agent, &filter.user_id, &filter.session_id].map(|it| it.as_deref().map(Filter::label));
+        let CallFilter { status, successful, error, only_unfinished, awaiting_approval, since, .. } = *filter;
+        let tool = filter.tool.clone();
+        Ok(Some(Filter { tenant, tool, labels, status, successful, error, only_unfinished, awaiting_approval, since }))
+    }
+}
+
+impl Match {
+    /// Where a search goes on after this call.
+    pub fn cursor(&self) -> ListCursor {
+        ListCursor(self.position)
+    }
+
+    pub fn unfinished_id(&self) -> Option<CallId> {
+        if let Found::Unfinished(call) = &self.found { Some(call.header.id) } else { None }
+    }
+}
+
+impl ListCursor {
+    pub const NEWEST: Self = Self(Position::END);
+}
+
+impl fmt::Display for ListCursor {
+    fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(to, "{:x}_{:x}", self.0.0.micros(), self.0.1)
+    }
+}
+
+impl FromStr for ListCursor {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let number = |digits| u64::from_str_radix(digits, 16).map_err(drop);
+        let (at, hash) = text.split_once('_').ok_or(())?;
+        Ok(Self(Position(Timestamp::from_micros(number(at)?), number(hash)?)))
+    }
+}

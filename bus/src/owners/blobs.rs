@@ -1,0 +1,110 @@
+//! Removing the large bodies of calls that are no longer kept. One gateway does that for the fleet.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::{TryStreamExt, stream};
+use toolfleet_partition::{Answer, Request};
+use toolfleet_protocol::{CallId, Class, Timestamp};
+
+use super::Membership;
+use crate::{
+    Error, Journal, PartitionId, Result,
+    calls::CALLER_PATIENCE,
+    nats::{BeingRead, blob_stream},
+};
+
+/// A body is stored before its call, and a new owner does not know for which ones room was reserved.
+const LEAST_AGE: Duration = Duration::from_secs(5);
+/// How often to look while less than an eighth of the stream is unneeded, and at most.
+const USUAL_INTERVAL: Duration = Duration::from_secs(30);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
+/// How many bodies an owner is asked about at once. A sweep stops at a run this long of which none can go.
+const AT_ONCE: usize = 1024;
+
+struct Blob {
+    stored_at: Timestamp,
+    call: CallId,
+    /// Matches its parts.
+    filter: String,
+}
+
+pub(super) async fn sweep(journal: Journal, membership: Arc<Membership>, key_life: Duration) {
+    let Ok(readers) = BeingRead::listen(&journal.bus).await else { return };
+    let mut swept_at = [Instant::now(); 2];
+    loop {
+        tokio::time::sleep(SHORTEST_INTERVAL).await;
+        for (class, swept_at) in [Class::Quick, Class::Durable].into_iter().zip(&mut swept_at) {
+            let stored = journal.bus.survey().map_or(0, |survey| survey.blob_bytes(class));
+            let unneeded = stored.saturating_sub(membership.kept_blob_bytes(class));
+            let is_due = unneeded > stored / 8 || (unneeded > 0 && swept_at.elapsed() > USUAL_INTERVAL);
+            if is_due && membership.is_chosen(PartitionId { class, index: 0 }) {
+                *swept_at = Instant::now();
+                // Slow readers keep no room that is needed.
+                let is_room_short = unneeded > membership.disk_limit() / 8;
+                let read = readers.blobs().into_iter().filter(|_| !is_room_short);
+                let being_read = read.filter_map(|blob| Some(Blob::of(&format!("{blob}.0"))?.call)).collect();
+                if let Err(error) = sweep_stream(&journal, class, key_life, &being_read).await {
+                    tracing::debug!(%error, "cannot remove large bodies yet");
+                }
+                tokio::time::sleep(swept_at.elapsed()).await;
+            }
+        }
+    }
+}
+
+async fn sweep_stream(journal: &Journal, class: Class, key_life: Duration, being_read: &HashSet<CallId>) -> Result<()> {
+    let ((stream, prefix), count) = (blob_stream(class), journal.bus.partitions().await?);
+    let mut by_partition = BTreeMap::<_, Vec<_>>::new();
+    for blob in journal.bus.subjects(stream, &format!("{prefix}.*.*.*.*.0")).await?.iter().filter_map(|it| Blob::of(it))
+    {
+        if blob.stored_at.elapsed() > LEAST_AGE && !being_read.contains(&blob.call) {
+            by_partition.entry(PartitionId::of(blob.call, count)).or_default().push(blob);
+        }
+    }
+    for (partition, mut blobs) in by_partition {
+        blobs.sort_by_key(|blob| blob.stored_at);
+        for blobs in blobs.chunks(AT_ONCE) {
+            let request = Request::Missing(blobs.iter().map(|blob| blob.call).collect());
+            let missing: HashSet<_> =
+                match journal.ask_partition(partition, request, Some(CALLER_PATIENCE)).await?.answer {
+                    Answer::Missing(ids) => ids.into_iter().collect(),
+                    answer => return Err(Error::unexpected(&answer)),
+                };
+            let mut unneeded = Vec::new();
+            for blob in blobs {
+                if missing.contains(&blob.call) || blob.is_of_earlier_call(journal, key_life).await? {
+                    unneeded.push(Ok(blob.filter.clone()));
+                }
+            }
+            if unneeded.is_empty() {
+                break;
+            }
+            let purge = |filter: String| async move { journal.bus.purge(stream, Some(&filter), None).await };
+            stream::iter(unneeded).try_for_each_concurrent(4, purge).await?;
+        }
+    }
+    Ok(())
+}
+
+impl Blob {
+    /// Reads `tf.<blobs>.<tenant>.<id>.<call|log>.<time>-<nonce>.0`.
+    fn of(first_part: &str) -> Option<Self> {
+        let blob = first_part.strip_suffix(".0")?;
+        let mut tokens = blob.rsplit('.');
+        let stored_at = Timestamp::from_micros(tokens.next()?.split('-').next()?.parse().ok()?);
+        Some(Self { stored_at, call: tokens.nth(1)?.parse().ok()?, filter: format!("{blob}.*") })
+    }
+
+    /// An idempotency key gives the same id again once it has lapsed.
+    async fn is_of_earlier_call(&self, journal: &Journal, key_life: Duration) -> Result<bool> {
+        if self.call.class() != Class::Keyed || self.stored_at.elapsed() < key_life {
+            return Ok(false);
+        }
+        let found = journal.find(self.call).await?;
+        Ok(found.is_some_and(|call| call.entry.envelope.accepted_at > self.stored_at + CALLER_PATIENCE))
+    }
+}

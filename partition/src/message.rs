@@ -1,0 +1,231 @@
+//! What gateways and workers ask of an owner, and what it tells them. Any request may be lost, late or repeated.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use toolfleet_protocol::{
+    CallId, Slug, Status, Timestamp,
+    lifecycle::{Interruption, State},
+};
+
+use crate::{Accept, Carry, Checkpoint, Endings, Filter, Matches, Position, Record, Summary, TenantId, Usage};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Request {
+    /// Queues a call, unless its id is taken. The sender has seen that no page up to `checked_to` has a live call of it.
+    Accept {
+        accept: Accept,
+        interest: Interest,
+        checked_to: u64,
+    },
+    Append(Append),
+    /// Asks for room before a large body is stored outside the journal: arguments, or else output.
+    Reserve {
+        id: CallId,
+        tenant: TenantId,
+        bytes: u64,
+        for_arguments: bool,
+    },
+    /// A worker hands back a call that it does not run, at no cost in attempts.
+    Release {
+        id: CallId,
+        place: u32,
+        nonce: u64,
+        not_before: Option<Timestamp>,
+    },
+    /// Ends a call, if it has `status` or none is given.
+    Interrupt {
+        id: CallId,
+        why: Interruption,
+        status: Option<Status>,
+    },
+    Find {
+        id: CallId,
+        interest: Interest,
+    },
+    /// As `Find`, but answered only by an owner that has not been replaced.
+    Confirm(CallId),
+    /// Which of these calls are not kept, and have no room reserved.
+    Missing(Vec<CallId>),
+    Search {
+        filter: Filter,
+        before: Position,
+        count: usize,
+    },
+    Load,
+    Erase(TenantId),
+    Heartbeat(Heartbeat),
+    /// The owner fills in the summary, but for `blob_bytes`, which is what this carry added to the archives.
+    Carry {
+        carry: Box<Carry>,
+        from: u64,
+    },
+    Checkpoint(Checkpoint),
+}
+
+/// A claim, output, a wait, an ending or a decision. It is stored only at the place that it names.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Append {
+    /// As in the call's header.
+    pub sent_at: Timestamp,
+    pub record: Record,
+    /// Only a decision may follow a call that awaits approval, and it may follow nothing else.
+    pub is_decision: bool,
+}
+
+/// Which of a call's new records the sender wants. A new owner has to be asked again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Interest {
+    None,
+    Ending,
+    All,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Answer {
+    Done,
+    Reserved,
+    Accepted {
+        ahead: u32,
+    },
+    Found(Location),
+    /// The ending that an interruption made.
+    Ended(Record),
+    /// The log has moved on, or the call is another's.
+    Conflict,
+    /// Names the limit.
+    NoRoom(String),
+    /// The accept is from before the kept history, so it may repeat a call that has been removed.
+    TooOld {
+        forgotten_until: Timestamp,
+    },
+    TenantErased,
+    Missing(Vec<CallId>),
+    Matches(Matches),
+    Load(Load),
+    Heartbeat {
+        id: HeartbeatId,
+        tools_version: Option<u64>,
+    },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Location {
+    Unfinished(Box<Summary>),
+    /// The pages that may hold its ending, newest first. With none, there is no such call.
+    Finished(Vec<u64>),
+}
+
+/// What an owner sends to the inbox of a process.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Notice {
+    Answer {
+        number: u64,
+        answer: Answer,
+    },
+    Record(Record),
+    /// The call with this hash is no longer the worker's, unless the worker has since written beyond `place`.
+    Revoke {
+        hash: u64,
+        place: u32,
+    },
+    /// The worker's lease has run out, and it is about to be taken for dead.
+    Ping,
+}
+
+/// A call for a worker. It allows nothing by itself: a worker that must not run a call twice claims it first.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Dispatch {
+    pub id: CallId,
+    pub state: State,
+    pub place: u32,
+    pub source: Source,
+    pub is_repeat: bool,
+    /// Whether the first attempt may start before its claim is stored.
+    pub may_skip_claim: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Source {
+    Attached(Accept),
+    /// The start of the call's [`crate::Trail`].
+    Page(u64),
+}
+
+/// A worker's offer of slots, which also renews the lease on all its calls of this partition.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub lease: Duration,
+    /// The latest answer that the worker had when it listed `calls`.
+    pub last_answer: HeartbeatId,
+    pub tools_version: u64,
+    /// Left out once the owner has this version. A draining worker has none.
+    pub tools: Option<Vec<(Slug, Pool)>>,
+    /// Free slots in each [`Pool`], less the calls that wait for one.
+    pub free: [i32; 2],
+    /// The hashes of all the calls that the worker has, unless they are too many for a message.
+    pub calls: Option<Vec<u64>>,
+    /// Some of those that wait for a slot.
+    pub awaiting_slots: Vec<CallId>,
+    /// The worker runs nothing more, and exits.
+    pub is_last: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HeartbeatId {
+    pub epoch: u64,
+    pub number: u32,
+}
+
+/// What a tool's calls need of a worker.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Pool {
+    Tasks,
+    Processes,
+}
+
+/// A partition's counts, exact as of its last page.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Load {
+    pub tools: Vec<(Slug, ToolLoad)>,
+    /// Unfinished calls, those that await approval included.
+    pub tenants: Vec<(TenantId, u64)>,
+    pub finished: u64,
+    pub usage: Usage,
+}
+
+/// Calls that await approval are left out.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct ToolLoad {
+    pub unfinished: u64,
+    pub running: u64,
+    /// Of the oldest call that is not running.
+    pub backlog_since: Option<Timestamp>,
+    pub endings: Endings,
+}
+
+impl ToolLoad {
+    pub fn add(&mut self, more: &Self) {
+        self.unfinished += more.unfinished;
+        self.running += more.running;
+        self.note_backlog(more.backlog_since);
+        self.endings += &more.endings;
+    }
+
+    pub(crate) fn note_backlog(&mut self, since: Option<Timestamp>) {
+        self.backlog_since = self.backlog_since.into_iter().chain(since).min();
+    }
+}
+
+impl Request {
+    /// About its size in a message.
+    pub fn size(&self) -> usize {
+        let bytes = match self {
+            Self::Accept { accept, .. } => accept.size(),
+            Self::Append(append) => append.record.size(),
+            Self::Carry { carry, .. } => carry.accept.size() + carry.records.iter().map(Record::size).sum::<u64>(),
+            _ => 64,
+        };
+        bytes as usize
+    }
+}

@@ -1,0 +1,92 @@
+//! The requests that only read.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+use toolfleet_protocol::{CallId, Slug};
+
+use super::Owner;
+use crate::{Filter, Load, Location, Matches, Position, Summary, ToolLoad, Trail};
+
+/// The most matches in one answer, and the most unfinished calls that are looked at for it.
+const MOST_MATCHES: usize = 256;
+const MOST_SCANNED: usize = 100_000;
+/// What a message has room for. Past these, the tools and tenants with the fewest unfinished calls are left out.
+const MOST_TOOLS: usize = 4096;
+const MOST_TENANTS: usize = 16_384;
+
+impl Owner {
+    pub(super) fn locate(&self, id: CallId) -> Location {
+        match self.state.calls.key(id) {
+            Some(key) => Location::Unfinished(Box::new(self.state.calls.get(key).summary.clone())),
+            None => {
+                let pages = self.state.history.index.pages(id.hash());
+                Location::Finished(pages.filter(|page| *page >= self.state.header.horizon).collect())
+            }
+        }
+    }
+
+    pub(super) fn keeps(&self, id: CallId) -> bool {
+        self.admission.is_reserved(id) || !matches!(self.locate(id), Location::Finished(pages) if pages.is_empty())
+    }
+
+    pub(super) fn search(&self, filter: &Filter, before: Position, count: usize) -> Matches {
+        let (calls, count) = (&self.state.calls, count.min(MOST_MATCHES));
+        let mut matches = Matches { erased: self.state.erased.keys().copied().collect(), ..Matches::default() };
+        if filter.allows_unfinished() && filter.tenant.is_none_or(|tenant| calls.tenants.contains_key(&tenant)) {
+            let newest_first = calls.by_position.range(..before).rev();
+            for (scanned, (position, key)) in newest_first.take_while(|(it, _)| it.0 >= filter.since).enumerate() {
+                if scanned == MOST_SCANNED || matches.unfinished.len() == count {
+                    matches.incomplete_from = Some(*position);
+                    break;
+                }
+                let call = &calls.get(*key).summary;
+                matches.unfinished.extend(filter.matches(call).then(|| without_later_pages(call)));
+            }
+        }
+        if filter.allows_finished() {
+            self.state.history.search(filter, before, count, &mut matches);
+        }
+        matches
+    }
+
+    pub(super) fn load(&self) -> Load {
+        let (calls, mut tools) = (&self.state.calls, FxHashMap::<&Slug, ToolLoad>::default());
+        for (_, queue) in calls.queues.iter().filter(|(_, queue)| !queue.ready.is_empty()) {
+            let tool = tools.entry(&queue.tool).or_default();
+            tool.unfinished += queue.ready.len() as u64;
+            tool.note_backlog(queue.ready.first().map(|(sent_at, _)| *sent_at));
+        }
+        let assigned = calls.assignments.values().flat_map(|assignments| &assignments.calls);
+        for call in assigned.chain(calls.delayed.iter().map(|(_, key)| key)).map(|key| calls.get(*key)) {
+            let tool = tools.entry(&call.summary.header.tool).or_default();
+            tool.unfinished += 1;
+            tool.running += u64::from(call.is_running());
+            tool.note_backlog((!call.is_running()).then_some(call.summary.header.sent_at));
+        }
+        self.state.endings.iter().for_each(|(tool, endings)| tools.entry(tool).or_default().endings = endings.clone());
+        let tools = tools.into_iter().map(|(tool, load)| (tool.clone(), load));
+        let tenants = calls.tenants.iter().map(|(tenant, used)| (*tenant, used.calls));
+        Load {
+            tools: busiest(tools, MOST_TOOLS, |(_, load)| load.unfinished),
+            tenants: busiest(tenants, MOST_TENANTS, |(_, calls)| *calls),
+            finished: self.state.history.calls,
+            usage: self.usage(),
+        }
+    }
+}
+
+/// A list needs only the start of each log, and many long trails would not fit in a message.
+fn without_later_pages(call: &Summary) -> Summary {
+    let trail = Trail { carried: call.trail.last_place(), ..Trail::new(call.trail.start) };
+    Summary { header: call.header.clone(), trail, ..*call }
+}
+
+fn busiest<T>(all: impl Iterator<Item = T>, most: usize, calls: impl Fn(&T) -> u64) -> Vec<T> {
+    let mut all: Vec<_> = all.collect();
+    if all.len() > most {
+        all.select_nth_unstable_by_key(most, |item| Reverse(calls(item)));
+        all.truncate(most);
+    }
+    all
+}

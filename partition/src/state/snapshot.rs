@@ -1,0 +1,66 @@
+//! The state as of one page, in a form that loads faster than the pages replay.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use toolfleet_protocol::{Slug, Timestamp};
+
+use super::{History, SegmentDraft, State};
+use crate::{Endings, PageHeader, Row, Summary, TenantId, Unreadable};
+
+/// What an owner wants stored. It is then told where, by [`crate::Request::Checkpoint`].
+pub struct CheckpointDraft {
+    /// The first page that the snapshot does not cover.
+    pub page: u64,
+    pub snapshot: Vec<u8>,
+    pub segments: Vec<SegmentDraft>,
+}
+
+/// The history follows, then the rows of its open segment, and then each unfinished call.
+#[derive(Serialize, Deserialize)]
+struct Start {
+    page: u64,
+    header: PageHeader,
+    endings: FxHashMap<Slug, Endings>,
+    forgotten_until: Timestamp,
+    erased: FxHashMap<TenantId, u64>,
+    extents: VecDeque<(u64, u64)>,
+}
+
+impl State {
+    pub fn draft_checkpoint(&self) -> CheckpointDraft {
+        let start = Start {
+            page: self.page,
+            header: self.header,
+            endings: self.endings.clone(),
+            forgotten_until: self.forgotten_until,
+            erased: self.erased.clone(),
+            extents: self.extents.clone(),
+        };
+        let snapshot = crate::encode(&(start, &self.history, &self.history.open.rows));
+        let append = |snapshot, call: &super::Call| crate::encode_after(snapshot, &call.summary);
+        let unstored = self.history.segments.iter().filter(|segment| segment.files.is_none());
+        CheckpointDraft {
+            page: self.page,
+            snapshot: self.calls.iter().fold(snapshot, append),
+            segments: unstored.map(|segment| segment.draft()).collect(),
+        }
+    }
+
+    /// The index is still empty.
+    pub fn from_snapshot(snapshot: &[u8]) -> Result<Self, Unreadable> {
+        let ((start, mut history, rows), mut rest): ((Start, History, Vec<Row>), _) = crate::decode_start(snapshot)?;
+        history.open.rows = rows;
+        let Start { page, header, endings, forgotten_until, erased, extents } = start;
+        let log_bytes = extents.iter().map(|(_, bytes)| bytes).sum();
+        let mut state =
+            Self { page, header, history, endings, forgotten_until, erased, extents, log_bytes, ..Self::default() };
+        while !rest.is_empty() {
+            let (call, after): (Summary, _) = crate::decode_start(rest)?;
+            state.calls.insert(call);
+            rest = after;
+        }
+        Ok(state)
+    }
+}

@@ -46,8 +46,6 @@ async def backlog(size: int) -> tuple[float, float]:
         peaks = f"gateway {gateway_mb}, worker {worker_mb}, NATS {nats_mb}"
         print(f"{count} drained at {count / draining:.0f}/s; peak MB: {peaks}", flush=True)
 
-        # The worker reports its totals with its next heartbeat.
-        await asyncio.sleep(2.5)
         tools = (await client.request("GET", "/v1/status"))["tools"]
         succeeded = sum(tool["totals"]["succeeded"] for tool in tools)
         if succeeded != count:

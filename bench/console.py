@@ -24,7 +24,7 @@ async def pages() -> None:
         slugs, url = [f"tool_{number}" for number in range(TOOLS)], await fleet.nginx()
         for slug in slugs:
             fleet.tool(slug, f'effect = "read"\ninput = {SCHEMA}\nhttp.url = "{url}/add"')
-        room = ("--keep-durable", "2000000", "--keep-quick", "2000000", "--max-calls", "4000000", "--max-memory", "4GB")
+        room = ("--keep-quick", "2000000", "--max-memory", "4GB")
         up = await fleet.start("up", *room)
         client = Client(up.port)
         await repeat(200, 8, lambda it: client.request("PUT", f"/v1/agents/agent_{it}", {"tools": ["*"]}))

@@ -99,18 +99,27 @@ class Fleet:
             await asyncio.sleep(0.01)
         return f"http://127.0.0.1:{port}"
 
-    async def cluster(self) -> None:
-        """Starts three NATS servers, set as `up` sets its own, for the gateways and workers that follow."""
+    async def servers(self, count: int) -> None:
+        """Starts stock NATS servers with fsync on, for the gateways and workers that follow."""
         program = subprocess.check_output([BINARY, "nats-path"], text=True).strip()
-        ports = free_ports(6)
-        routes = ", ".join(f"nats://127.0.0.1:{port}" for port in ports[3:])
-        self.env |= {"GOGC": "200", "TOOLFLEET_NATS": ",".join(f"nats://127.0.0.1:{port}" for port in ports[:3])}
-        for port, route in zip(ports[:3], ports[3:], strict=True):
+        ports = free_ports(2 * count)
+        routes = ", ".join(f"nats://127.0.0.1:{port}" for port in ports[count:])
+        self.env["TOOLFLEET_NATS"] = ",".join(f"nats://127.0.0.1:{port}" for port in ports[:count])
+        for port, route in zip(ports[:count], ports[count:], strict=True):
+            cluster = f"cluster {{ name: bench, listen: 127.0.0.1:{route}, routes: [{routes}] }}" if count > 1 else ""
             settings = f"""server_name: n{port}, listen: 127.0.0.1:{port}
                 jetstream {{ store_dir: n{port}, sync_interval: always }}
-                cluster {{ name: bench, listen: 127.0.0.1:{route}, routes: [{routes}] }}"""
+                {cluster}"""
             self.write(f"n{port}.conf", settings)
             self.spawn(program, "-c", f"n{port}.conf")
+
+    def disk_bytes(self) -> int:
+        """What NATS has in its blocks of messages."""
+        return sum(file.stat().st_size for file in self.folder.rglob("*.blk"))
+
+    def cpu_seconds(self) -> float:
+        running = [process for process in self.processes if process.poll() is None]
+        return sum(cpu_seconds(pid) for process in running for pid in family(process.pid))
 
     def memory_mb(self) -> float:
         """The proportional set size of all that was started, and of all that they started."""
@@ -243,8 +252,9 @@ async def wrk(
     seconds: int = 5,
     pause_ms: int = 0,
 ) -> Load:
-    """Posts `body` to each of `paths` in turn. `@N@` in the body stands for the number of the request.
+    """Posts `body` to each of `paths` in turn.
 
+    In the body and headers, `@N@` stands for the number of the request, and `@R20@` for a random one from 1 to 20.
     Each caller waits `pause_ms` between an answer and its next request.
     """
     fields = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json", **headers}

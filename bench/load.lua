@@ -19,13 +19,21 @@ function init(arguments)
   body = plan:read("*a")
   local pause_ms = tonumber(arguments[2])
   delay = pause_ms > 0 and function() return pause_ms end or nil
-  numbered = body:find("@N@", 1, true)
+  numbered = body:find("@N@", 1, true) or table.concat(pairs_of_headers):find("@[NR]%d*@")
+end
+
+local function fill(text)
+  return (text:gsub("@N@", tostring(sent)):gsub("@R(%d+)@", function(most) return math.random(tonumber(most)) end))
 end
 
 function request()
   sent = sent + 1
   local path = paths[sent % #paths + 1]
-  if numbered then return wrk.format("POST", path, headers, (body:gsub("@N@", tostring(sent)))) end
+  if numbered then
+    local filled = {}
+    for name, value in pairs(headers) do filled[name] = fill(value) end
+    return wrk.format("POST", path, filled, fill(body))
+  end
   prepared[path] = prepared[path] or wrk.format("POST", path, headers, body)
   return prepared[path]
 end

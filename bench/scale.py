@@ -56,7 +56,7 @@ async def tools() -> None:
         with Fleet() as fleet:
             up, paths = await up_with_tools(fleet, count)
             for name, headers in CLASSES.items():
-                await wrk(up.port, paths, "{}", SUM, headers, seconds=3)  # The first calls make the lanes.
+                await wrk(up.port, paths, "{}", SUM, headers, seconds=3)  # Warms up.
                 load = await wrk(up.port, paths, "{}", SUM, headers, seconds=4)
                 print(f"{count:5,} tools {name:7} {load}  {memory(fleet, up)}")
 
@@ -81,11 +81,11 @@ async def idle() -> None:
 
 async def cluster() -> None:
     with Fleet() as fleet:
-        await fleet.cluster()
+        await fleet.servers(3)
         await fleet.start("worker")
         gateway = await fleet.start("gateway")
         for name, headers in CLASSES.items():
-            await wrk(gateway.port, ADD, TERMS, SUM, headers, 1, seconds=1)  # The first call makes the lane.
+            await wrk(gateway.port, ADD, TERMS, SUM, headers, 1, seconds=1)  # Warms up.
             for count in (1, 128):
                 load = await wrk(gateway.port, ADD, TERMS, SUM, headers, count, seconds=4)
                 print(f"3 servers, {name:7} {count:3} callers {load}  in all {fleet.memory_mb():.0f} MB")
@@ -105,7 +105,7 @@ async def mixed() -> None:
     with Fleet() as fleet:
         for kind, (_, delay, settings, _) in kinds.items():
             fleet.tool(kind, f'http.url = "http://127.0.0.1:{(await Upstream(delay).start()).port}/"\n{settings}')
-        client = Client((await fleet.start("up", "--slots", "1024")).port)
+        client = Client((await fleet.start("up")).port)
 
         async def call(kind: str, due: float, number: int) -> None:
             _, delay, _, headers = kinds[kind]
@@ -149,7 +149,7 @@ async def soak() -> None:
                     for headers, crowd in zip(CLASSES.values(), crowds)
                 )
             )
-            disk = sum(file.stat().st_size for file in (fleet.folder / ".toolfleet").rglob("*.blk")) / 1e6
+            disk = fleet.disk_bytes() / 1e6
             rates = "  ".join(f"{name} {load.per_second:6.0f}/s" for name, load in zip(CLASSES, loads))
             wrong = sum(load.wrong for load in loads)
             print(f"minute {minute:2}: {rates}  wrong {wrong}  {memory(fleet, up)}  disk {disk:.0f} MB", flush=True)

@@ -17,8 +17,10 @@ use crate::{
     nats::{BeingRead, blob_stream},
 };
 
-/// A body is stored before its call, and a new owner does not know for which ones room was reserved.
-const LEAST_AGE: Duration = Duration::from_secs(5);
+/// A body is stored before its call, and a new owner does not know for which ones room was reserved. So it stays
+/// for well over [`CALLER_PATIENCE`], unless room is short.
+const LEAST_AGE: Duration = Duration::from_secs(30);
+const LEAST_AGE_WHEN_SHORT: Duration = Duration::from_secs(5);
 /// How often to look while less than an eighth of the stream is unneeded, and at most.
 const USUAL_INTERVAL: Duration = Duration::from_secs(30);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
@@ -47,7 +49,8 @@ pub(super) async fn sweep(journal: Journal, membership: Arc<Membership>, key_lif
                 let is_room_short = unneeded > membership.disk_limit() / 8;
                 let read = readers.blobs().into_iter().filter(|_| !is_room_short);
                 let being_read = read.filter_map(|blob| Some(Blob::of(&format!("{blob}.0"))?.call)).collect();
-                if let Err(error) = sweep_stream(&journal, class, key_life, &being_read).await {
+                let least_age = if is_room_short { LEAST_AGE_WHEN_SHORT } else { LEAST_AGE };
+                if let Err(error) = sweep_stream(&journal, class, key_life, least_age, &being_read).await {
                     tracing::debug!(%error, "cannot remove large bodies yet");
                 }
                 tokio::time::sleep(swept_at.elapsed()).await;
@@ -56,12 +59,18 @@ pub(super) async fn sweep(journal: Journal, membership: Arc<Membership>, key_lif
     }
 }
 
-async fn sweep_stream(journal: &Journal, class: Class, key_life: Duration, being_read: &HashSet<CallId>) -> Result<()> {
+async fn sweep_stream(
+    journal: &Journal,
+    class: Class,
+    key_life: Duration,
+    least_age: Duration,
+    being_read: &HashSet<CallId>,
+) -> Result<()> {
     let ((stream, prefix), count) = (blob_stream(class), journal.bus.partitions().await?);
     let mut by_partition = BTreeMap::<_, Vec<_>>::new();
     for blob in journal.bus.subjects(stream, &format!("{prefix}.*.*.*.*.0")).await?.iter().filter_map(|it| Blob::of(it))
     {
-        if blob.stored_at.elapsed() > LEAST_AGE && !being_read.contains(&blob.call) {
+        if blob.stored_at.elapsed() > least_age && !being_read.contains(&blob.call) {
             by_partition.entry(PartitionId::of(blob.call, count)).or_default().push(blob);
         }
     }

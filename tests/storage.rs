@@ -135,3 +135,94 @@ async fn a_tenant_that_fills_a_bound_shuts_out_only_itself() {
         assert_contains(send("greedy", key, bytes).await.error(429, "overloaded"), named);
     }
 }
+
+#[tokio::test]
+async fn lapsed_keys_count_for_nothing_even_behind_a_keyed_call_that_awaits_approval() {
+    let (fleet, upstream) = (Fleet::new(), Upstream::start(async |_| "sent").await);
+    fleet.tool("send", &format!("http.method = 'POST'\nhttp.url = '{}'", upstream.url));
+    fleet.script("guarded", "approval = true", "cat");
+    let _nats = fleet.nats().await;
+    let bounds = ["--max-calls", "40", "--max-disk", "4MB", "--keep-durable-for", "1s"];
+    let (_worker, gateway) = (fleet.worker().await, fleet.gateway().args(bounds).await);
+    let api = gateway.api();
+    let guarded = || api.call("guarded", json!({"to": "ann"})).key("held");
+    let held = guarded().detach().await;
+
+    // Each round passes the bound on calls, and together they pass that on disk. All use the same keys.
+    for round in 1..=3 {
+        let send = |key| api.call("send", json!({"round": round, "pad": "x".repeat(40_000)})).key(key);
+        for_each(50, async |key| assert_eq!(send(key).await.data(), "sent")).await;
+        until("the keys to lapse", async || api.storage("finished_calls").await == 0).await;
+        until("their room", async || api.storage("disk_bytes").await < 500_000).await;
+        assert_eq!(upstream.count(), 50 * round);
+    }
+    assert_eq!(guarded().detach().await, held);
+    let mut events = api.events(&held, None).await;
+    api.post(&format!("/v1/calls/{held}/approve"), json!({})).await.ok();
+    assert_contains(events.finish().await["data"].as_str().unwrap(), "ann");
+}
+
+#[tokio::test]
+async fn a_store_that_results_fill_ends_every_call_and_can_be_cleared() {
+    const LIMIT: u64 = 8_000_000;
+    const CALLS: usize = 40;
+    let (fleet, upstream) = (Fleet::new(), Upstream::start(async |_| "x".repeat(500_000)).await);
+    fleet.tool("export", &format!("http.method = 'POST'\nhttp.url = '{}'", upstream.url));
+    fleet.script("guarded", "approval = true", "true");
+    let nats = fleet.nats_with(&format!("jetstream {{ sync_interval: always, max_file_store: {} }}", 2 * LIMIT)).await;
+    let (mut worker, gateway) = (fleet.worker().await, fleet.gateway().await);
+    let api = gateway.api();
+    let call = |tool: &str, key: usize| api.call(tool, json!({})).tenant("greedy").key(key);
+    worker.stop().await;
+    let held = for_each(3, async |key| call("guarded", key).detach().await).await;
+    for_each(CALLS, async |key| call("export", key).detach().await).await;
+    worker.restart().await;
+    until("all to end", async || api.storage("unfinished_calls").await == 3).await;
+
+    // Their keys still answer, although there is no room for a new call.
+    let endings = for_each(CALLS, async |key| call("export", key).await).await;
+    let (stored, dropped): (Vec<_>, Vec<_>) = endings.iter().partition(|call| call["successful"] == true);
+    assert!(stored.len() >= 10 && !dropped.is_empty() && upstream.count() == CALLS, "{} were stored", stored.len());
+    for call in dropped {
+        let message = call["error"]["message"].as_str().unwrap();
+        assert!(message.contains("limit of storage") && message.contains("may have taken effect"), "{call:?}");
+        assert_eq!((&call["error"]["code"], &call["error"]["retryable"]), (&json!("too_large"), &json!(false)));
+    }
+    assert_contains(call("export", CALLS).await.error(429, "overloaded"), "of disk");
+    api.call("export", json!({})).tenant("modest").await.data();
+    let used = nats.monitor("/jsz").await["storage"].as_u64().unwrap();
+    assert!(used < LIMIT * 3 / 2, "{used}");
+
+    api.cancel(&held[0]).tenant("greedy").await.error(200, "cancelled");
+    api.post(&format!("/v1/calls/{}/deny", held[1]), json!({})).tenant("greedy").await.error(200, "denied");
+    api.delete("/v1/tenants/greedy").await.ok();
+    until("room", async || api.storage("disk_bytes").await < LIMIT / 4).await;
+    until("a call to be taken", async || call("export", 0).await["successful"] == true).await;
+    assert_eq!((upstream.count(), api.storage("unfinished_calls").await), (CALLS + 2, 0));
+}
+
+#[tokio::test]
+async fn readiness_fails_while_pages_cannot_be_stored() {
+    let fleet = Fleet::new();
+    fleet.script("send", "", "echo run >> runs");
+    let nats = fleet.nats().await;
+    let (_worker, gateway) = (fleet.worker().await, fleet.gateway().await);
+    gateway.call("send", json!({})).key("first").await.data();
+    let limit_to = async |bytes: i64| {
+        for stream in ["TF_JOURNAL_K0", "TF_JOURNAL_K1"] {
+            let mut config = nats.ask(&format!("STREAM.INFO.{stream}"), json!({})).await["config"].take();
+            config["max_msg_size"] = bytes.into();
+            assert_eq!(nats.ask(&format!("STREAM.UPDATE.{stream}"), config).await["error"], Value::Null);
+        }
+    };
+    // A takeover still fits, and no page does.
+    limit_to(10).await;
+    tokio::spawn(gateway.call("send", json!({})).key("second").send());
+    until("the gateway to say so", async || gateway.get("/readyz").await.status == 503).await;
+    assert_eq!(fleet.read("tools/send/runs"), "run\n");
+
+    limit_to(-1).await;
+    until("the gateway to be ready", async || gateway.get("/readyz").await.status == 200).await;
+    gateway.call("send", json!({})).key("second").await.data();
+    assert_eq!(fleet.read("tools/send/runs"), "run\nrun\n");
+}

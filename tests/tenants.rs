@@ -34,7 +34,7 @@ async fn nothing_is_left_of_a_deleted_tenant_and_all_of_another() {
     fleet.script("shared", "effect = 'read'\ncache = '1h'\nrate = '100/s'\nconcurrency = 9", "cat");
     fleet.script("each", "rate = ['100/s', '999/day']\nrate_per = 'user'", "cat");
     fleet.script("guarded", "approval = true", "cat");
-    fleet.script("endless", "concurrency = 1", "while echo $TOOLFLEET_TENANT; do sleep 0.05; done");
+    fleet.script("endless", "concurrency = 1", "while echo $CALL_TENANT; do sleep 0.05; done");
     fleet.tool("throttled", &format!("http.url = '{}'\nhttp.headers.Key = '{{{{ connection.token }}}}'", busy.url));
     let (nats, gateway) = (fleet.nats().await, fleet.gateway().await);
     let _worker = fleet.worker().await;
@@ -75,4 +75,69 @@ async fn nothing_is_left_of_a_deleted_tenant_and_all_of_another() {
     let again = admin.agent("doomed-bot", json!({"tenant": "doomed", "tools": ["*"]})).await;
     let call = again.call("shared", json!({"text": "doomed"})).field("user_id", "doomed-user").await;
     assert_eq!((&call["successful"], &call["cached"]), (&json!(true), &json!(false)));
+}
+
+#[tokio::test]
+async fn tenants_tools_and_calls_add_no_consumers_and_only_tenants_add_subjects() {
+    const TENANTS: usize = 30;
+    const TOOLS: usize = 10;
+    let (fleet, upstream) = (Fleet::new(), Upstream::start(async |_| "ok").await);
+    (0..TOOLS).for_each(|tool| {
+        fleet.tool(&format!("send{tool}"), &format!("http.method = 'POST'\nhttp.url = '{}'", upstream.url))
+    });
+    let nats = fleet.nats().await;
+    let (_worker, gateway) = (fleet.worker().await, fleet.gateway().await);
+    let api = gateway.api();
+    let count = async || {
+        let report = nats.monitor("/jsz?streams=true").await;
+        let streams = report["account_details"][0]["stream_detail"].as_array().unwrap();
+        let subjects: u64 = streams.iter().filter_map(|stream| stream["state"]["num_subjects"].as_u64()).sum();
+        (streams.len(), report["consumers"].as_u64().unwrap(), subjects)
+    };
+    api.call("send0", json!({})).await.data();
+    let (streams, consumers, subjects) = count().await;
+
+    for_each(TENANTS * TOOLS, async |pair| {
+        let call = || api.call(&format!("send{}", pair % TOOLS), json!({})).tenant(&format!("t{}", pair / TOOLS));
+        call().key(pair).await.data();
+        call().await.data();
+    })
+    .await;
+    let after = count().await;
+    assert_eq!((after.0, after.1, upstream.count()), (streams, consumers, 1 + 2 * TENANTS * TOOLS));
+    assert!(after.2 <= subjects + 2 * TENANTS as u64, "{subjects} subjects became {}", after.2);
+}
+
+#[tokio::test]
+async fn deleting_a_tenant_under_load_loses_no_call_of_another() {
+    let (fleet, upstream) = (Fleet::new(), Upstream::start(async |request| request.uri.path().to_owned()).await);
+    let url = format!("{}/{{{{ call.tenant }}}}/{{{{ args.n }}}}", upstream.url);
+    fleet.tool("send", &format!("http.method = 'POST'\nhttp.url = '{url}'"));
+    let _nats = fleet.nats().await;
+    let (mut worker, gateway) = (fleet.worker().await, fleet.gateway().await);
+    let api = gateway.api();
+    worker.stop().await;
+    let send = |tenant: &str, n: usize| {
+        let call = api.call("send", json!({"n": n})).tenant(tenant);
+        if n.is_multiple_of(2) { call.key(n) } else { call }
+    };
+    // More than a search gives at once, and in the same pages as the others'.
+    let tenant = |n: usize| ["doomed", "doomed", "acme", "zenith", "doomed"][n % 5];
+    let mut ids = for_each(500, async |n| send(tenant(n), n).detach().await).await;
+
+    let mut deletion = tokio::spawn(api.delete("/v1/tenants/doomed").into_future());
+    while !deletion.is_finished() {
+        let call = send(tenant(ids.len()), ids.len()).header("Prefer", "respond-async").await;
+        assert!(call.status == 202 || tenant(ids.len()) == "doomed", "{call:?}");
+        ids.push(call["id"].as_str().unwrap_or_default().into());
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+    }
+    (&mut deletion).await.unwrap().ok();
+    worker.restart().await;
+    for (n, id) in ids.iter().enumerate().filter(|(n, _)| tenant(*n) != "doomed") {
+        let call = api.get(&format!("/v1/calls/{id}")).tenant(tenant(n)).header("Prefer", "wait=50").await;
+        assert_eq!(call.data(), &format!("/{}/{n}", tenant(n)));
+    }
+    let has_run = |n: usize| upstream.requests().iter().any(|it| it.uri.path() == format!("/doomed/{n}"));
+    assert!(!(0..500).any(has_run));
 }

@@ -1,6 +1,6 @@
 //! A caller of a gateway's HTTP interface. It knows none of the product's types, as a user's client would not.
 
-use std::{fmt, ops::Index};
+use std::{fmt, ops::Index, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use reqwest::{Client, Method, RequestBuilder, header::HeaderMap};
@@ -17,7 +17,11 @@ pub struct Api {
 impl Api {
     /// With the admin key. Clones share connections.
     pub fn new(url: &str) -> Self {
-        let client = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).read_timeout(PATIENCE);
+        Self::with_read_timeout(url, PATIENCE)
+    }
+
+    pub fn with_read_timeout(url: &str, timeout: Duration) -> Self {
+        let client = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).read_timeout(timeout);
         toolfleet_worker::install_tls_provider();
         // Trusting nothing saves reading the system's certificates for every client.
         Self { client: client.tls_certs_only([]).build().unwrap(), url: url.into(), key: Some(ADMIN_KEY.into()) }
@@ -77,6 +81,11 @@ impl Api {
         .await
     }
 
+    /// A figure of `storage` in the fleet's status.
+    pub async fn storage(&self, figure: &str) -> u64 {
+        self.get("/v1/status").await.ok()["storage"][figure].as_u64().unwrap()
+    }
+
     /// A tool's entry in the tool list.
     pub async fn tool(&self, slug: &str) -> Option<Value> {
         self.get("/v1/tools").await["tools"].as_array()?.iter().find(|tool| tool["slug"] == slug).cloned()
@@ -98,6 +107,15 @@ pub struct Request {
 impl Request {
     pub fn header(self, name: &str, value: &str) -> Self {
         Self { request: self.request.header(name, value), ..self }
+    }
+
+    /// The tenant that an operator's key acts in.
+    pub fn tenant(self, name: &str) -> Self {
+        self.header("Toolfleet-Tenant", name)
+    }
+
+    pub fn key(self, idempotency_key: impl ToString) -> Self {
+        self.header("Idempotency-Key", &idempotency_key.to_string())
     }
 
     /// Sets a field of the JSON body, such as `user_id` or `deadline`.

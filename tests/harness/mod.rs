@@ -38,6 +38,7 @@ use std::{
 
 pub use api::{Answer, Api, Request};
 pub use events::{Event, Events};
+use futures::{StreamExt, stream};
 pub use launch::{Launch, Node, Output};
 pub use nats::{Nats, nats_server};
 pub use nix::sys::signal::Signal;
@@ -160,6 +161,11 @@ pub async fn eventually<T>(what: &str, mut attempt: impl AsyncFnMut() -> Option<
 /// Waits until `condition` holds.
 pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     eventually(what, async || condition().await.then_some(())).await;
+}
+
+/// Runs `work` for each number below `count`, 16 at a time, and gives the results in order.
+pub async fn for_each<T>(count: usize, work: impl AsyncFn(usize) -> T) -> Vec<T> {
+    stream::iter(0..count).map(|number| work(number)).buffered(16).collect().await
 }
 
 /// A port for a program that cannot be told to pick its own, or that must find it free after a restart.

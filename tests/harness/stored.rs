@@ -23,13 +23,20 @@ impl Fleet {
 }
 
 impl Nats {
+    /// Sends a request of JetStream's API, such as `STREAM.INFO.TF_DATA`.
+    pub async fn ask(&self, operation: &str, body: Value) -> Value {
+        ask(&async_nats::connect(self.url()).await.unwrap(), operation, body).await
+    }
+
+    /// A figure of a stream's state, such as `first_seq` or `messages`.
+    pub async fn stream_state(&self, stream: &str, figure: &str) -> u64 {
+        self.ask(&format!("STREAM.INFO.{stream}"), json!({})).await["state"][figure].as_u64().unwrap()
+    }
+
     /// Every message of every stream as `STREAM subject payload`, and every consumer's filter.
     pub async fn contents(&self) -> Vec<String> {
         let client = async_nats::connect(self.url()).await.unwrap();
-        let ask = async |operation: String, body: Value| -> Value {
-            let reply = client.request(format!("$JS.API.{operation}"), body.to_string().into()).await.unwrap();
-            serde_json::from_slice(&reply.payload).unwrap()
-        };
+        let ask = async |operation: String, body| ask(&client, &operation, body).await;
         let streams: Vec<String> =
             async_nats::jetstream::new(client.clone()).stream_names().try_collect().await.unwrap();
         let mut contents = Vec::new();
@@ -49,4 +56,9 @@ impl Nats {
         }
         contents
     }
+}
+
+async fn ask(client: &async_nats::Client, operation: &str, body: Value) -> Value {
+    let reply = client.request(format!("$JS.API.{operation}"), body.to_string().into()).await.unwrap();
+    serde_json::from_slice(&reply.payload).unwrap()
 }

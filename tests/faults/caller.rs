@@ -1,15 +1,22 @@
 //! One call, made as a careful client would make it, with a record of all that it was told.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use fastrand::Rng;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::checker::Story;
+use super::{checker::Story, tools};
 use crate::harness::*;
 
 /// Far longer than any fault lasts, so only a call that the fleet has forgotten meets it.
-const DEADLINE: Duration = Duration::from_secs(120);
+pub const DEADLINE: Duration = Duration::from_secs(120);
 /// After this long with no news, the other gateway is tried.
 const SILENCE: Duration = Duration::from_secs(6);
 const PAUSE: Duration = Duration::from_millis(200);
@@ -20,45 +27,94 @@ enum Way {
     Detach,
     Stream,
     Cancel,
+    Approve,
+    Deny,
+}
+
+/// What all callers share.
+pub struct Callers {
+    /// With the operator's key.
+    pub gateways: Vec<Api>,
+    /// The name of each tenant, and the key of its agent.
+    pub tenants: Vec<(String, String)>,
+    pub keep_durable: usize,
+    /// Of the calls that count towards `keep_durable`.
+    pub begun: AtomicUsize,
+    pub ended: AtomicUsize,
 }
 
 pub struct Caller {
-    gateways: Arc<[Api]>,
+    all: Arc<Callers>,
     random: Rng,
     way: Way,
-    tool: String,
-    is_keyed: bool,
+    tenant: usize,
+    key: Option<u64>,
     millis: u64,
+    pad_bytes: usize,
+    /// For a call that counts towards `keep_durable`, how many such calls had ended before it began.
+    ended_before: Option<usize>,
     give_up: Instant,
     story: Story,
 }
 
 impl Caller {
-    pub fn new(gateways: Arc<[Api]>, seed: u64, number: u64) -> Self {
+    pub fn new(all: Arc<Callers>, seed: u64, number: u64) -> Self {
         use Way::*;
         let mut random = Rng::with_seed(Rng::with_seed(seed).u64(..) ^ Rng::with_seed(number).u64(..));
         let way = random.choice([Wait, Wait, Wait, Wait, Detach, Detach, Detach, Stream, Stream, Cancel]).unwrap();
         let effect = random.choice(["read", "read", "idempotent", "write", "write"]).unwrap();
-        let tool = format!("{effect}{}", if way == Stream && random.bool() { "_stream" } else { "" });
-        let is_keyed = random.u8(..4) == 0;
+        let (tool, way, pad_bytes) = match random.u8(..100) {
+            0..3 => ("narrow".into(), way, 0),
+            3..9 => ("metered".into(), way, 0),
+            9..14 => ("guarded".into(), random.choice([Approve, Approve, Deny, Cancel]).unwrap(), 0),
+            // The first size goes into pages, and the second is stored apart.
+            14..19 => (effect.into(), way, random.choice([100_000, 100_000, 200_000]).unwrap()),
+            _ => (format!("{effect}{}", if way == Stream && random.bool() { "_stream" } else { "" }), way, 0),
+        };
+        // A call of unknown fate would wait for approval to its deadline. Large keyed calls bring checkpoints about.
+        let is_keyed = tool == "guarded" || random.u8(..if pad_bytes > 0 { 2 } else { 4 }) == 0;
         // A few outlast a lease.
-        let longest = if random.u8(..20) == 0 { 3000 } else { 200 };
-        let is_quick = effect == "read" && !is_keyed && matches!(way, Wait | Stream);
-        let story = Story { token: format!("t{number}"), is_write: effect == "write", is_quick, ..Story::default() };
-        let (millis, give_up) = (random.u64(..longest), Instant::now() + DEADLINE);
-        Self { gateways, random, way, tool, is_keyed, millis, give_up, story }
+        let longest = if random.u8(..20) == 0 && tool != "narrow" { 3000 } else { 200 };
+        // All tenants use the same keys.
+        let (tenant, key) = (number as usize % all.tenants.len(), number / all.tenants.len() as u64);
+        let mut caller = Self {
+            story: Story {
+                token: format!("t{number}"),
+                is_write: !tool.starts_with("read") && !tool.starts_with("idempotent"),
+                is_quick: tool.starts_with("read") && !is_keyed && matches!(way, Wait | Stream),
+                is_approved: way == Approve,
+                tool,
+                ..Story::default()
+            },
+            key: is_keyed.then_some(key),
+            millis: random.u64(..longest),
+            ended_before: None,
+            give_up: Instant::now() + DEADLINE,
+            all,
+            random,
+            way,
+            tenant,
+            pad_bytes,
+        };
+        let (story, tenant) = (&caller.story, &caller.all.tenants[tenant].0);
+        caller.story.expected = shorten(&tools::result(&story.tool, &story.token, tenant, &caller.pad()));
+        if !is_keyed && !caller.story.is_quick {
+            caller.all.begun.fetch_add(1, Relaxed);
+            caller.ended_before = Some(caller.all.ended.load(Relaxed));
+        }
+        caller
     }
 
     /// Makes the call, and follows it to its ending. Tells whether it was accepted.
     pub async fn call(&mut self) -> bool {
         // Only a key makes it safe to send a call again. Some are sent again although the first try was answered.
-        let mut sends = if self.is_keyed { self.random.usize(1..=2) } else { 1 };
+        let mut sends = if self.key.is_some() { self.random.usize(1..=2) } else { 1 };
         while sends > 0 && self.has_time() {
             let Some(accepted) = self.send().await else {
                 sleep(PAUSE).await;
                 continue;
             };
-            sends -= usize::from(accepted || !self.is_keyed);
+            sends -= usize::from(accepted || self.key.is_none());
             if !accepted {
                 sleep(PAUSE).await;
             }
@@ -66,6 +122,18 @@ impl Caller {
         let Some(id) = self.story.ids.first().cloned() else { return false };
         if self.way == Way::Cancel {
             sleep(Duration::from_millis(self.random.u64(..100))).await;
+        }
+        let mut verb = match self.way {
+            Way::Approve => Some("approve"),
+            Way::Deny => Some("deny"),
+            _ => None,
+        };
+        while let Some(decision) = verb.filter(|_| self.has_time()) {
+            sleep(PAUSE).await;
+            let request = self.operator().post(&format!("/v1/calls/{id}/{decision}"), json!({}));
+            let answer = timeout(SILENCE, request.tenant(&self.all.tenants[self.tenant].0).send()).await;
+            // A conflict is with an earlier try, whose answer was lost.
+            verb.take_if(|_| answer.is_ok_and(|it| it.is_ok_and(|it| it.status().as_u16() < 429)));
         }
         while self.story.endings.is_empty() && !self.story.vanished && self.has_time() {
             let gateway = self.gateway();
@@ -75,6 +143,7 @@ impl Caller {
                 _ => self.ask(gateway.get(&format!("/v1/calls/{id}")).header("Prefer", "wait=5")).await,
             }
         }
+        self.all.ended.fetch_add(usize::from(self.ended_before.is_some() && !self.story.endings.is_empty()), Relaxed);
         self.story.accepted
     }
 
@@ -88,20 +157,29 @@ impl Caller {
             self.ask(request).await;
         }
         self.story.replayed = self.read_events(&id, Vec::new(), false).await;
+        // Partitions share the count, and get about as many calls each.
+        let may_be_newer = self.ended_before.map_or(0, |ended| self.all.begun.load(Relaxed) - ended);
+        self.story.may_be_removed = may_be_newer > self.all.keep_durable * 3 / 4;
+
+        let others = self.all.tenants.len() - 1;
+        let stranger = (self.tenant + self.random.usize(1..=others)) % self.all.tenants.len();
+        let request = self.operator().with_key(&self.all.tenants[stranger].1).get(&format!("/v1/calls/{id}"));
+        let answer = timeout(SILENCE, request.send()).await;
+        self.story.shown_to_another_tenant = answer.is_ok_and(|it| it.is_ok_and(|it| it.status().is_success()));
         self.story
     }
 
     /// Tells whether the call was surely accepted, unless it did not even reach a gateway.
     async fn send(&mut self) -> Option<bool> {
-        let arguments = json!({ "token": self.story.token, "millis": self.millis });
-        let mut request = self.gateway().call(&self.tool, arguments).field("deadline", format!("{DEADLINE:?}"));
-        if self.is_keyed {
-            request = request.header("Idempotency-Key", &self.story.token);
+        let arguments = json!({ "token": self.story.token, "millis": self.millis, "pad": self.pad() });
+        let mut request = self.gateway().call(&self.story.tool, arguments).field("deadline", format!("{DEADLINE:?}"));
+        if let Some(key) = self.key {
+            request = request.key(key);
         }
         let sent = match self.way {
             Way::Wait => request,
             Way::Stream => request.header("Accept", "text/event-stream"),
-            Way::Detach | Way::Cancel => request.header("Prefer", "respond-async"),
+            _ => request.header("Prefer", "respond-async"),
         };
         let call = match sent.send().await {
             Ok(response) if self.way == Way::Stream && response.status() == 200 => {
@@ -120,7 +198,7 @@ impl Caller {
         };
         let Some(id) = call["id"].as_str() else {
             // With a key, an earlier try may have been accepted all the same.
-            self.story.refused = call["error"].is_object() && !self.is_keyed;
+            self.story.refused = call["error"].is_object() && self.key.is_none();
             return Some(false);
         };
         self.story.ids.push(id.into());
@@ -146,12 +224,13 @@ impl Caller {
             match timeout(SILENCE, request.send()).await {
                 Ok(Ok(response)) if response.status() == 200 => {
                     let mut stream = Events::of(response);
-                    while let Ok(Some(event)) = timeout(SILENCE, stream.next()).await {
+                    while let Ok(Some(mut event)) = timeout(SILENCE, stream.next()).await {
                         if event.cursor.is_empty() {
                             self.story.vanished = true;
                             break;
                         }
                         self.note(event.json.clone());
+                        shorten_data(&mut event.json);
                         events.push(event);
                         if restless && self.random.u8(..3) == 0 {
                             break;
@@ -168,12 +247,23 @@ impl Caller {
     fn note(&mut self, mut call: Value) {
         if call["status"] == "finished" && !is_unconfirmed(&call) {
             call.as_object_mut().unwrap().remove("type");
+            shorten_data(&mut call);
             self.story.endings.push(call);
         }
     }
 
+    fn pad(&self) -> String {
+        self.story.token.repeat(1 + self.pad_bytes / self.story.token.len())
+    }
+
+    /// Any gateway, with the operator's key.
+    fn operator(&mut self) -> Api {
+        self.all.gateways[self.random.usize(..self.all.gateways.len())].clone()
+    }
+
+    /// Any gateway, with the tenant's key.
     fn gateway(&mut self) -> Api {
-        self.gateways[self.random.usize(..self.gateways.len())].clone()
+        self.operator().with_key(&self.all.tenants[self.tenant].1)
     }
 
     fn has_time(&mut self) -> bool {
@@ -182,8 +272,25 @@ impl Caller {
     }
 }
 
+/// A long run could not keep every large result.
+fn shorten(text: &str) -> String {
+    if text.len() < 1000 {
+        return text.into();
+    }
+    let mut hasher = DefaultHasher::new();
+    text.hash(&mut hasher);
+    format!("{text:.40}, {} bytes, hash {:x}", text.len(), hasher.finish())
+}
+
+fn shorten_data(call: &mut Value) {
+    if let Some(Value::String(data)) = call.get_mut("data") {
+        *data = shorten(data);
+    }
+}
+
 /// Whether this is the gateway's word that it does not know the call's fate, and so no ending.
 fn is_unconfirmed(call: &Value) -> bool {
     let code = call["error"]["code"].as_str();
-    call["attempts"] == 0 && matches!(code, Some("outcome_unknown" | "unavailable" | "expired"))
+    let is_stored = call["error"]["message"].as_str().is_some_and(|it| it.starts_with("the arguments are lost"));
+    call["attempts"] == 0 && matches!(code, Some("outcome_unknown" | "unavailable" | "expired")) && !is_stored
 }

@@ -1,10 +1,12 @@
 //! Kills, pauses, restarts and cuts off the parts of a fleet under mixed load, and checks what its callers saw.
 //!
 //! `FAULT_SEED` picks the faults and the calls. Their timing is up to the machine, so a run is not repeated exactly.
-//! `TOOLFLEET_BINARY` names another build to test than the one that comes with the tests.
+//! `TOOLFLEET_BINARY` names another build to test than the one that comes with the tests. A run that fails leaves its
+//! story and all logs under `target/tmp`.
 
 mod caller;
 mod checker;
+mod evidence;
 mod nemesis;
 mod network;
 mod tools;
@@ -22,31 +24,63 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::{sync::Semaphore, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use self::{caller::Caller, nemesis::Nemesis, network::Network, tools::Ledger};
+use self::{
+    caller::{Caller, Callers, DEADLINE},
+    evidence::Evidence,
+    nemesis::Nemesis,
+    network::Network,
+    tools::Ledger,
+};
 use crate::harness::*;
 
 const LEASE: Duration = Duration::from_secs(2);
 /// Enough that calls keep coming while many wait out a fault.
 const CALLERS: usize = 3000;
 
-/// A run goes on until it has had this many accepted calls and faults.
+/// A run goes on until it has had this many accepted calls and faults, and has lasted this long.
 struct Plan {
     calls: usize,
     faults: usize,
+    duration: Duration,
     calls_per_second: u32,
+    tenants: usize,
+    /// How often each tenant may run `metered`. Most ask for more.
+    quota: usize,
+    /// Low enough for calls to be removed all the time, and high enough to read most back first.
+    keep_durable: usize,
     /// The longest that one fault lasts. NATS takes up to 9 s to replace a leader.
     longest_fault: Duration,
 }
 
 #[tokio::test]
 async fn short_run() {
-    run(Plan { calls: 400, faults: 10, calls_per_second: 40, longest_fault: 3 * LEASE }).await;
+    run(Plan {
+        calls: 400,
+        faults: 10,
+        duration: Duration::ZERO,
+        calls_per_second: 40,
+        tenants: 10,
+        quota: 2,
+        keep_durable: 300,
+        longest_fault: 3 * LEASE,
+    })
+    .await;
 }
 
 #[tokio::test]
-#[ignore = "takes ten minutes or more: see docs/guarantees.md"]
+#[ignore = "takes about eight minutes: see docs/guarantees.md"]
 async fn long_run() {
-    run(Plan { calls: 100_000, faults: 200, calls_per_second: 250, longest_fault: 7 * LEASE }).await;
+    run(Plan {
+        calls: 10_000,
+        faults: 100,
+        duration: Duration::from_secs(450),
+        calls_per_second: 70,
+        tenants: 200,
+        quota: 6,
+        keep_durable: 5000,
+        longest_fault: 7 * LEASE,
+    })
+    .await;
 }
 
 async fn run(plan: Plan) {
@@ -55,7 +89,8 @@ async fn run(plan: Plan) {
     setrlimit(Resource::RLIMIT_NOFILE, most_files.min(1 << 16), most_files).unwrap();
     let binary = std::env::var("TOOLFLEET_BINARY").unwrap_or(TOOLFLEET.into());
     let (fleet, network) = (Fleet::new(), Network::default());
-    let ledger = Ledger::with_tools(&fleet).await;
+    let evidence = Evidence::new(&fleet, seed);
+    let ledger = Ledger::with_tools(&fleet, plan.quota).await;
     let mut servers = network.cluster(&fleet).await;
     let (mut workers, mut gateways) = (Vec::new(), Vec::new());
     for name in ["worker 0", "worker 1", "worker 2"] {
@@ -65,8 +100,8 @@ async fn run(plan: Plan) {
         );
     }
     for name in ["gateway 0", "gateway 1"] {
-        // Low enough for a long run to have calls removed all the time, and high enough to read each one back first.
-        let keep = ["--keep-durable", "25000", "--keep-quick", "15000", "--grace", "3s"];
+        let [durable, quick] = [plan.keep_durable, plan.keep_durable / 5].map(|count| count.to_string());
+        let keep = ["--keep-durable", &durable, "--keep-quick", &quick, "--grace", "3s"];
         let (nats, listen) = (network.urls(name, &servers), format!("127.0.0.1:{}", free_port()));
         gateways.push(fleet.program(&binary).args(["gateway", "--nats", &nats, "--listen", &listen]).args(keep).await);
     }
@@ -74,20 +109,40 @@ async fn run(plan: Plan) {
         gateway.api().knows("write").await;
     }
 
+    let operator = gateways[0].api();
+    let tenants = for_each(plan.tenants, async |number| {
+        let (name, agent) = (format!("tenant{number}"), format!("/v1/agents/agent{number}"));
+        operator.put(&agent, json!({"tenant": name, "tools": ["*"]})).await.ok();
+        (name, operator.post(&format!("{agent}/keys"), json!({})).await.ok()["key"].as_str().unwrap().to_owned())
+    })
+    .await;
+    let all = Arc::new(Callers {
+        // A caller that waits for its answer hears nothing until then, however many elections that takes.
+        gateways: gateways.iter().map(|gateway| Api::with_read_timeout(gateway.url(), DEADLINE + PATIENCE)).collect(),
+        tenants,
+        keep_durable: plan.keep_durable,
+        begun: AtomicUsize::new(0),
+        ended: AtomicUsize::new(0),
+    });
+
     let (began, calm) = (Instant::now(), CancellationToken::new());
-    let (apis, nemesis) = (gateways.iter().map(Node::api).collect::<Arc<[Api]>>(), Nemesis::new(&network, seed, &plan));
+    let nemesis = Nemesis::new(&network, &evidence, seed, &plan);
     let (mut calls, accepted) = (JoinSet::new(), Arc::new(AtomicUsize::new(0)));
     let load = async {
         let callers = Arc::new(Semaphore::new(CALLERS));
         let mut pace = tokio::time::interval(Duration::from_secs(1) / plan.calls_per_second);
         pace.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
-        while accepted.load(Relaxed) < plan.calls || nemesis.count() < plan.faults {
+        while accepted.load(Relaxed) < plan.calls
+            || nemesis.count() < plan.faults
+            || began.elapsed() < plan.duration
+            || !nemesis.has_frozen_an_owner()
+        {
             pace.tick().await;
             let (turn, calm, accepted) =
                 (callers.clone().acquire_owned().await.unwrap(), calm.clone(), accepted.clone());
-            let mut caller = Caller::new(apis.clone(), seed, calls.len() as u64);
+            let mut caller = Caller::new(all.clone(), seed, calls.len() as u64);
             if calls.len() % 10_000 == 9_999 {
-                eprintln!("{} calls accepted so far", accepted.load(Relaxed));
+                evidence.note(format!("{accepted:?} calls accepted so far"));
             }
             calls.spawn(async move {
                 accepted.fetch_add(Box::pin(caller.call()).await.into(), Relaxed);
@@ -108,8 +163,6 @@ async fn run(plan: Plan) {
     tokio::time::sleep(LEASE).await;
     calm.cancel();
     let stories = calls.join_all().await;
-    let unfinished = async || apis[0].get("/v1/status").await["storage"]["unfinished_calls"].clone();
-    until("the queues to empty", async || unfinished().await == 0).await;
 
     let runs = ledger.runs(&fleet);
     let (mut outcomes, mut violations) = (BTreeMap::<_, usize>::new(), BTreeMap::<_, Vec<_>>::new());
@@ -119,12 +172,25 @@ async fn run(plan: Plan) {
             violations.entry(violation).or_default().push(story);
         }
     }
-    eprintln!("seed {seed}: {accepted:?} accepted calls and {} faults in {:.0?}", nemesis.count(), began.elapsed());
-    eprintln!("faults: {:?}\noutcomes: {outcomes:?}", nemesis.tally());
+    let (metered_runs, most_at_once, faults) = (ledger.metered_runs(), ledger.most_at_once(), nemesis.count());
+    violations
+        .extend(checker::check_limits(plan.quota, &metered_runs, most_at_once).into_iter().map(|it| (it, vec![])));
+    evidence.note(format!("seed {seed}: {accepted:?} accepted calls and {faults} faults in {:.0?}", began.elapsed()));
+    evidence.note(format!("faults: {:?}\noutcomes: {outcomes:?}", nemesis.tally()));
+    let removed = stories.iter().filter(|story| story.vanished && story.may_be_removed).count();
+    evidence.note(format!("{removed} durable calls were removed before they were read again"));
+    evidence.note(format!(
+        "`narrow` ran {most_at_once} at once; `metered` at most {:?} times",
+        metered_runs.values().max()
+    ));
     for (violation, stories) in &violations {
-        let tokens: Vec<_> = stories.iter().take(20).map(|story| &story.token).collect();
-        eprintln!("{violation:?} in {} calls, {tokens:?}, the first being {:?}", stories.len(), stories[0]);
+        evidence.note(format!("{violation:?} in {} calls", stories.len()));
+        stories
+            .iter()
+            .take(10)
+            .for_each(|story| evidence.note(format!("{:?} runs: {story:?}", runs.get(&story.token))));
     }
     assert!(violations.is_empty(), "promises were broken: {:?}", violations.keys());
+    until("the queues to empty", async || operator.get("/v1/status").await["storage"]["unfinished_calls"] == 0).await;
     assert!(outcomes["successful"] > stories.len() / 4, "too few calls got through for the run to show anything");
 }

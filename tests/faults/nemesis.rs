@@ -7,7 +7,8 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Plan,
+    LEASE, Plan,
+    evidence::Evidence,
     network::{Link, Network, SERVERS, link},
 };
 use crate::harness::*;
@@ -16,6 +17,8 @@ use crate::harness::*;
 pub enum Fault {
     Kill,
     Pause,
+    /// A pause so long that others take over its partitions or calls, which it still believes its own when it wakes.
+    Freeze,
     /// SIGTERM, and a new start once it has ended.
     Restart,
     /// From all NATS servers. A server keeps its clients, and for a while believes that it still leads.
@@ -30,17 +33,17 @@ use Fault::*;
 
 pub struct Nemesis<'a> {
     network: &'a Network,
+    evidence: &'a Evidence,
     seed: u64,
     longest: Duration,
-    began: Instant,
     tally: RefCell<BTreeMap<(&'static str, Fault), usize>>,
     stopped: CancellationToken,
 }
 
 impl<'a> Nemesis<'a> {
-    pub fn new(network: &'a Network, seed: u64, plan: &Plan) -> Self {
+    pub fn new(network: &'a Network, evidence: &'a Evidence, seed: u64, plan: &Plan) -> Self {
         let (tally, stopped) = Default::default();
-        Self { network, seed, longest: plan.longest_fault, began: Instant::now(), tally, stopped }
+        Self { network, evidence, seed, longest: plan.longest_fault, tally, stopped }
     }
 
     pub fn tally(&self) -> BTreeMap<(&'static str, Fault), usize> {
@@ -51,16 +54,20 @@ impl<'a> Nemesis<'a> {
         self.tally.borrow().values().sum()
     }
 
+    pub fn has_frozen_an_owner(&self) -> bool {
+        self.tally.borrow().contains_key(&("gateway", Freeze))
+    }
+
     /// Lets the present faults end, and causes no more.
     pub fn stop(&self) {
         self.stopped.cancel();
     }
 
     pub async fn harass(&self, kind: &'static str, nodes: &mut [Node]) {
-        for (fault, index, length) in self.faults(kind, &[Kill, Pause, Restart, CutOff], nodes.len()) {
+        for (fault, index, length) in self.faults(kind, &[Kill, Pause, Freeze, Restart, CutOff], nodes.len()) {
             let node = &mut nodes[index];
             match fault {
-                Pause => pause(node, length).await,
+                Pause | Freeze => pause(node, length).await,
                 CutOff => self.cut(&SERVERS.map(|server| link(&format!("{kind} {index}"), server)), length).await,
                 _ => {
                     if fault == Restart {
@@ -83,7 +90,7 @@ impl<'a> Nemesis<'a> {
         for (fault, index, length) in self.faults("server", &deck, servers.len()) {
             let to_peers = [1, 2].map(|offset| link(SERVERS[index], SERVERS[(index + offset) % 3]));
             match fault {
-                Pause => pause(&servers[index], length).await,
+                Pause | Freeze => pause(&servers[index], length).await,
                 CutOff => self.cut(&to_peers, length).await,
                 CutOneLink => self.cut(&to_peers[..1], length).await,
                 Kill | Restart | KillAll => {
@@ -126,7 +133,8 @@ impl<'a> Nemesis<'a> {
             }
             let fault = hand.pop().filter(|_| !self.stopped.is_cancelled())?;
             let (index, length) = (random.usize(..victims), self.longest.mul_f64(random.f64()));
-            eprintln!("{:>6.1?}  {fault:?} {kind} {index}, {length:.1?}", self.began.elapsed());
+            let length = if fault == Freeze { length.max(2 * LEASE) } else { length };
+            self.evidence.note(format!("{fault:?} {kind} {index}, {length:.1?}"));
             *self.tally.borrow_mut().entry((kind, fault)).or_default() += 1;
             Some((fault, index, length))
         })

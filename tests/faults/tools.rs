@@ -1,36 +1,110 @@
-//! The tools of a fault run. Each notes every run of its own in a ledger, and answers with the token that it was given.
+//! The tools of a fault run. Each notes every run of its own in a ledger, and answers with its token and tenant.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use crate::harness::*;
 
-pub struct Ledger(Upstream);
+/// The limit of the tool `narrow`, for the whole fleet.
+pub const CONCURRENCY: usize = 2;
+
+pub struct Ledger {
+    upstream: Upstream,
+    narrow: Arc<Gauge>,
+}
+
+#[derive(Default)]
+struct Gauge {
+    now: AtomicUsize,
+    most: AtomicUsize,
+}
+
+struct Counted(Arc<Gauge>);
 
 impl Ledger {
-    /// Writes the tools `read`, `idempotent` and `write`, and for each one that streams, such as `read_stream`.
-    pub async fn with_tools(fleet: &Fleet) -> Self {
-        let upstream = Upstream::start(async |request: Received| {
-            let (token, millis) = request.uri.path()[1..].split_once('/').unwrap();
-            tokio::time::sleep(Duration::from_millis(millis.parse().unwrap())).await;
-            token.to_owned()
+    /// Writes the tools `read`, `idempotent` and `write`, and for each one that streams, such as `read_stream`. Three
+    /// more write: `guarded` after an approval, `narrow` under a concurrency limit, and `metered` within `quota` runs
+    /// for each tenant.
+    pub async fn with_tools(fleet: &Fleet, quota: usize) -> Self {
+        let narrow = Arc::<Gauge>::default();
+        let gauge = narrow.clone();
+        let upstream = Upstream::start(move |request: Received| {
+            let gauge = gauge.clone();
+            async move {
+                let [token, tenant, tool, millis] = parts(&request);
+                let _counted = (tool == "narrow").then(|| Counted::new(gauge));
+                tokio::time::sleep(Duration::from_millis(millis.parse().unwrap())).await;
+                format!("{token} {tenant} {}", request.json()["pad"].as_str().unwrap())
+            }
         })
         .await;
-        let url = format!("{}/{{{{ args.token }}}}/{{{{ args.millis }}}}", upstream.url);
-        let script =
-            "echo $ARGS_TOKEN >> ../../ledger; for n in 1 2 3; do echo $ARGS_TOKEN $n; sleep ${ARGS_MILLIS}e-3; done";
+        let http_tool = |slug: &str, settings: String| {
+            let path = format!("{{{{ args.token }}}}/{{{{ call.tenant }}}}/{slug}/{{{{ args.millis }}}}");
+            let request = format!("method = 'POST', url = '{}/{path}', json.pad = '{{{{ args.pad }}}}'", upstream.url);
+            fleet.tool(slug, &format!("{settings}\nhttp = {{ {request} }}"));
+        };
+        let script = "echo $ARGS_TOKEN >> ../../ledger; \
+            for n in 1 2 3; do echo $ARGS_TOKEN $CALL_TENANT $n; sleep ${ARGS_MILLIS}e-3; done";
         for effect in ["read", "idempotent", "write"] {
-            fleet.tool(effect, &format!("effect = '{effect}'\nhttp.method = 'POST'\nhttp.url = '{url}'"));
+            http_tool(effect, format!("effect = '{effect}'"));
             fleet.script(&format!("{effect}_stream"), &format!("effect = '{effect}'"), script);
         }
-        Self(upstream)
+        http_tool("guarded", "approval = true".into());
+        http_tool("narrow", format!("concurrency = {CONCURRENCY}"));
+        http_tool("metered", format!("rate = ['20/s', '{quota}/day']\nrate_per = 'tenant'"));
+        Self { upstream, narrow }
     }
 
     /// How often a tool ran for each token.
-    pub fn runs(&self, fleet: &Fleet) -> HashMap<String, u64> {
-        let (requests, lines, mut runs) = (self.0.requests(), fleet.read("ledger"), HashMap::new());
-        for token in requests.iter().filter_map(|request| request.uri.path().split('/').nth(1)).chain(lines.lines()) {
-            *runs.entry(token.to_owned()).or_default() += 1;
-        }
-        runs
+    pub fn runs(&self, fleet: &Fleet) -> HashMap<String, usize> {
+        let (requests, lines) = (self.upstream.requests(), fleet.read("ledger"));
+        count(requests.iter().map(|request| parts(request)[0]).chain(lines.lines()))
+    }
+
+    /// How often `metered` ran for each tenant.
+    pub fn metered_runs(&self) -> HashMap<String, usize> {
+        count(self.upstream.requests().iter().map(parts).filter(|parts| parts[2] == "metered").map(|parts| parts[1]))
+    }
+
+    /// The most runs of `narrow` that were ever open together.
+    pub fn most_at_once(&self) -> usize {
+        self.narrow.most.load(Relaxed)
+    }
+}
+
+/// What a tool gives for these arguments, when it is run for the right tenant.
+pub fn result(tool: &str, token: &str, tenant: &str, pad: &str) -> String {
+    match tool.ends_with("_stream") {
+        true => (1..=3).map(|n| format!("{token} {tenant} {n}\n")).collect(),
+        false => format!("{token} {tenant} {pad}"),
+    }
+}
+
+fn parts(request: &Received) -> [&str; 4] {
+    Vec::from_iter(request.uri.path()[1..].split('/')).try_into().unwrap()
+}
+
+fn count<'a>(names: impl Iterator<Item = &'a str>) -> HashMap<String, usize> {
+    let mut counts = HashMap::new();
+    names.for_each(|name| *counts.entry(name.to_owned()).or_default() += 1);
+    counts
+}
+
+impl Counted {
+    fn new(gauge: Arc<Gauge>) -> Self {
+        gauge.most.fetch_max(gauge.now.fetch_add(1, Relaxed) + 1, Relaxed);
+        Self(gauge)
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.now.fetch_sub(1, Relaxed);
     }
 }

@@ -18,6 +18,9 @@ pub enum Error {
     Overloaded(String),
     #[error("NATS is unavailable: a stream is missing")]
     NoSuchStream,
+    /// Streams are gone that are never made again, so an operator has to restore them or start afresh.
+    #[error("{0}")]
+    Lost(String),
     /// A conditional write lost to another.
     #[error("another write came first")]
     Conflict,

@@ -172,7 +172,7 @@ impl Page {
     pub const FORMAT: u8 = 2;
 
     /// `entries` are encoded already, one after another.
-    pub(crate) fn encode(header: &PageHeader, entries: &[u8]) -> Bytes {
+    pub fn encode(header: &PageHeader, entries: &[u8]) -> Bytes {
         [&[Self::FORMAT], &crate::encode(header)[..], entries].concat().into()
     }
 

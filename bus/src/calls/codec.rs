@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use toolfleet_partition::{Accept, Filter, Header, Payload};
 use toolfleet_protocol::{
-    Agent, Envelope, Json, Rate, Timestamp, Trace, Version, WaitReason, Waiting, lifecycle::State,
+    Agent, CallId, Envelope, Json, Rate, Timestamp, Trace, Version, WaitReason, Waiting, lifecycle::State,
 };
 
 use super::{Entry, Record, TenantKey};
@@ -138,19 +138,19 @@ pub(crate) fn note_backlog(call: &mut Envelope, ahead: u32, partitions: u8) {
     });
 }
 
-pub(crate) fn encode_events(key: &TenantKey, call: &Envelope, state: &State, events: &Body) -> Payload {
+pub(crate) fn encode_events(key: &TenantKey, (id, tool): (CallId, &str), state: &State, events: &Body) -> Payload {
     let lines = events.as_stored();
     let is_only_start = lines.len() < 48 && lines.starts_with(br#"{"type":"started","#) && lines.ends_with(b"}\n");
     if lines.is_empty() || (is_only_start && memchr::memchr(b'\n', lines) == Some(lines.len() - 1)) {
         return Payload::Plain(lines.clone());
     }
     let success = || {
-        let (start, end) = success_around(call, state);
+        let (start, end) = success_around(id, tool, state);
         let (earlier, last) = split_last_line(lines.strip_suffix(end.as_bytes())?);
-        Some(key.encrypt(call.id, &[&[SUCCESS], earlier, last.strip_prefix(start.as_bytes())?]))
+        Some(key.encrypt(id, &[&[SUCCESS], earlier, last.strip_prefix(start.as_bytes())?]))
     };
     let is_success = state.status == toolfleet_protocol::Status::Finished && state.error.is_none();
-    Payload::Encrypted(is_success.then(success).flatten().unwrap_or_else(|| key.encrypt(call.id, &[&[WHOLE], lines])))
+    Payload::Encrypted(is_success.then(success).flatten().unwrap_or_else(|| key.encrypt(id, &[&[WHOLE], lines])))
 }
 
 pub(crate) fn decode_record(key: &TenantKey, call: &Envelope, record: toolfleet_partition::Record) -> Result<Record> {
@@ -159,7 +159,8 @@ pub(crate) fn decode_record(key: &TenantKey, call: &Envelope, record: toolfleet_
         Payload::Plain(lines) => lines,
         Payload::Encrypted(encrypted) => match key.decrypt(call.id, &encrypted)? {
             text if text.starts_with(&[SUCCESS]) => {
-                let ((start, end), (earlier, data)) = (success_around(call, &state), split_last_line(&text[1..]));
+                let ((start, end), (earlier, data)) =
+                    (success_around(call.id, &call.tool, &state), split_last_line(&text[1..]));
                 [earlier, start.as_bytes(), data, end.as_bytes()].concat().into()
             }
             text => text.slice(text.len().min(1)..),
@@ -169,8 +170,8 @@ pub(crate) fn decode_record(key: &TenantKey, call: &Envelope, record: toolfleet_
 }
 
 /// The `finished` event of a call that succeeded, before and after its data.
-fn success_around(call: &Envelope, state: &State) -> (String, String) {
-    let (id, tool, attempts, cached) = (call.id.as_str(), &*call.tool, state.attempts, state.cached);
+fn success_around(id: CallId, tool: &str, state: &State) -> (String, String) {
+    let (id, attempts, cached) = (id.as_str(), state.attempts, state.cached);
     (
         [
             r#"{"type":"finished","id":""#,

@@ -145,7 +145,8 @@ impl LogWriter {
                 Box::pin(persist(None, store)).await?
             }
         };
-        let (events, blob_bytes) = (codec::encode_events(&self.key, call, &state, &body), body.blob_bytes());
+        let (events, blob_bytes) =
+            (codec::encode_events(&self.key, (id, &call.tool), &state, &body), body.blob_bytes());
         let (at, lease_seconds) = (Timestamp::now(), self.lease_seconds);
         let record = partition::Record { id, place, at, state, nonce, lease_seconds, events, blob_bytes, trail: None };
         let is_ending = record.is_ending();

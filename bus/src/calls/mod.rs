@@ -1,6 +1,6 @@
 //! What gateways and workers do with calls, each as a request to the call's owner.
 
-mod codec;
+pub(crate) mod codec;
 mod delivery;
 mod find;
 mod follow;

@@ -50,6 +50,7 @@ impl Journal {
         interest: Interest,
         key_life: Duration,
     ) -> Result<Follower> {
+        self.bus.require_streams()?;
         let key = self.keys.create(&call.tenant).await.map_err(Error::nothing_queued)?;
         let mut follower = Follower::new(self, key.clone(), call.clone(), interest);
         let (mut sent_at, mut checked_to, mut is_uncertain) = (Timestamp::now(), 0, false);
@@ -111,7 +112,7 @@ impl Journal {
         let (at, mut events) = (decision.at, Events::of(&Event::Decided(decision)));
         let state = denial.as_ref().map(State::of_ending).unwrap_or_default();
         denial.into_iter().for_each(|denial| events.push(&Event::Finished(denial)));
-        let events = codec::encode_events(&key, call, &state, &Body::inline(events.into()));
+        let events = codec::encode_events(&key, (call.id, &call.tool), &state, &Body::inline(events.into()));
         let record = partition::Record {
             id: call.id,
             place: 1,

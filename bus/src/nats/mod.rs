@@ -5,6 +5,7 @@ mod being_read;
 mod blob;
 mod connection;
 mod link;
+mod lost_streams;
 mod read;
 mod retry;
 mod streams;

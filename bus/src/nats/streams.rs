@@ -1,7 +1,8 @@
 //! Every stream that toolfleet keeps, and its settings.
 //!
 //! The registry is made last, and names the number of partitions. From then on the fleet exists, and a partition on disk
-//! that goes missing is never made again: its calls and keys would be taken for never having been.
+//! that goes missing is never made again: its calls and keys would be taken for never having been. Nor is the stream
+//! with the tenants' keys, without which no call can be read.
 
 use std::collections::HashMap;
 
@@ -10,12 +11,16 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use toolfleet_protocol::{Class, Timestamp};
 
+use super::lost_streams::LOST_STREAM;
 use crate::{Bus, Error, PartitionId, Result, Store};
 
 /// The version of all that is stored: subjects, pages and table rows. Each stream carries it as metadata.
 const FORMAT: u64 = 2;
 const FORMAT_KEY: &str = "toolfleet_format";
 const PARTITIONS_KEY: &str = "toolfleet_partitions";
+/// A random number on the first partition, by which a process tells its fleet from one that was made since.
+const FLEET_KEY: &str = "toolfleet_fleet";
+const FIRST_PARTITION: PartitionId = PartitionId { class: Class::Durable, index: 0 };
 const CAPACITY_KEY: &str = "toolfleet_capacity";
 const DEFAULT_PARTITIONS: u8 = 2;
 const CACHE_BYTES: u64 = 256 << 20;
@@ -61,6 +66,10 @@ impl StreamConfig {
         self.storage == "file" && !is_table
     }
 
+    pub fn is_journal(&self) -> bool {
+        self.name.starts_with("TF_JOURNAL_")
+    }
+
     fn partitions(&self) -> Option<u8> {
         self.number(PARTITIONS_KEY)?.try_into().ok()
     }
@@ -72,7 +81,9 @@ impl StreamConfig {
 
 impl Bus {
     /// Takes one step towards having every stream as it should be. Tells whether there was one to take.
-    pub(crate) async fn repair_streams(&self, existing: &[&StreamConfig]) -> Result<bool> {
+    ///
+    /// `has_pages` is whether any partition has ever been written to.
+    pub(crate) async fn repair_streams(&self, existing: &[&StreamConfig], has_pages: bool) -> Result<bool> {
         if let Some(newer) = existing.iter().find(|stream| stream.number(FORMAT_KEY) > Some(FORMAT)) {
             let (name, advice) = (&newer.name, format!("this toolfleet reads format {FORMAT}, so upgrade it"));
             return Err(Error::Unsuitable(format!("the stream {name} is stored in a newer format; {advice}")));
@@ -80,14 +91,23 @@ impl Bus {
         let find = |name: &str| existing.iter().copied().find(|stream| stream.name == name);
         let registry = find(Store::Registry.stream());
         let known = *self.partitions.borrow();
-        let Some(count) = known.or(registry.and_then(StreamConfig::partitions)) else {
-            return self.create_fleet(find).await.map(|()| true);
-        };
-        if let Some(lost) = on_disk(count).map(PartitionId::stream).find(|stream| find(stream).is_none()) {
-            return Err(Error::Unavailable(format!(
-                "the stream {lost} is missing, with its calls and idempotency keys, and is not made again; \
-                 restore it as docs/operations.md says"
-            )));
+        let count = known.or(registry.and_then(StreamConfig::partitions));
+        if count.is_some() || has_pages || find(LOST_STREAM.0).is_some() {
+            self.check_for_loss(existing, count).await?;
+        } else if existing.is_empty() {
+            if self.has_orphaned_streams().await? {
+                return Err(self.mark_fleet_lost().await);
+            } else if self.has_any_stream().await? {
+                return Ok(true);
+            }
+        }
+        let Some(count) = count else { return self.create_fleet(find).await.map(|()| true) };
+        let fleet_id = find(&FIRST_PARTITION.stream()).and_then(|first| first.number(FLEET_KEY));
+        if *self.surveyor.fleet_id.get_or_init(|| fleet_id) != fleet_id {
+            return Err(Error::fleet_replaced());
+        }
+        if find(LOST_STREAM.0).is_some() {
+            return self.delete_stream(LOST_STREAM.0).await.map(|()| true);
         }
         if self.create_missing(self.other_streams(count), find).await? || self.size_cache(count, find).await? {
             return Ok(true);
@@ -102,12 +122,33 @@ impl Bus {
         Ok(false)
     }
 
+    /// For a store that has held a fleet.
+    async fn check_for_loss(&self, existing: &[&StreamConfig], count: Option<u8>) -> Result<()> {
+        if !existing.iter().any(|stream| stream.storage == "file") {
+            let is_marked = existing.iter().any(|stream| stream.name == LOST_STREAM.0);
+            return Err(if is_marked { Error::fleet_lost() } else { self.mark_fleet_lost().await });
+        }
+        let journals = existing.iter().filter(|stream| stream.is_journal());
+        let count = count.or(journals.filter_map(|stream| stream.partitions()).next()).unwrap_or(DEFAULT_PARTITIONS);
+        let mut needed = on_disk(count).map(PartitionId::stream).chain([Store::Data.stream().into()]);
+        let lost = needed.find(|name| existing.iter().all(|stream| stream.name != *name));
+        lost.map_or(Ok(()), |name| Err(Error::stream_lost(&name)))
+    }
+
+    /// The mark is in memory, so that it is gone when the server is started alone again.
+    async fn mark_fleet_lost(&self) -> Error {
+        let mark = self.stream(LOST_STREAM, DEFAULT_PARTITIONS, [json!({ "storage": "memory" }), json!({})]);
+        let _ = self.configure_stream("CREATE", &mark).await;
+        Error::fleet_lost()
+    }
+
     async fn create_fleet<'a>(&self, find: impl Fn(&str) -> Option<&'a StreamConfig> + Copy) -> Result<()> {
         // One stream goes first, so that processes that start together agree on the number.
-        let first = PartitionId { class: Class::Durable, index: 0 };
-        let Some(count) = find(&first.stream()).and_then(StreamConfig::partitions) else {
+        let Some(count) = find(&FIRST_PARTITION.stream()).and_then(StreamConfig::partitions) else {
             let count = self.settings.partitions.unwrap_or(DEFAULT_PARTITIONS);
-            return self.configure_stream("CREATE", &self.journal_stream(first, count)).await;
+            let mut first = self.journal_stream(FIRST_PARTITION, count);
+            first["metadata"][FLEET_KEY] = rand::random::<u64>().to_string().into();
+            return self.configure_stream("CREATE", &first).await;
         };
         let journals = on_disk(count).map(|partition| self.journal_stream(partition, count));
         if self.create_missing(journals.chain(self.other_streams(count)), find).await? {
@@ -121,11 +162,28 @@ impl Bus {
     }
 
     /// Marks an existing stream as being in the present format, which older versions refuse.
-    pub(crate) async fn set_metadata(&self, stream: &str, count: u8) -> Result<()> {
-        let mut config = self.api::<Value>(format!("STREAM.INFO.{stream}"), &json!({})).await?["config"].take();
+    async fn set_metadata(&self, stream: &str, count: u8) -> Result<()> {
+        let mut config = self.stream_config(stream).await?;
         config["metadata"][FORMAT_KEY] = FORMAT.to_string().into();
         config["metadata"][PARTITIONS_KEY] = count.to_string().into();
         self.configure_stream("UPDATE", &config).await
+    }
+
+    /// Makes a stream refuse all writes and purges for good, if there is such a stream.
+    pub(crate) async fn seal_stream(&self, stream: &str) -> Result<()> {
+        let seal = async {
+            let mut config = self.stream_config(stream).await?;
+            if config["sealed"] == true {
+                return Ok(());
+            }
+            config["sealed"] = true.into();
+            self.api::<Value>(format!("STREAM.UPDATE.{stream}"), &config).await.map(drop)
+        };
+        seal.await.or_else(|error| if error == Error::NoSuchStream { Ok(()) } else { Err(error) })
+    }
+
+    async fn stream_config(&self, stream: &str) -> Result<Value> {
+        Ok(self.api::<Value>(format!("STREAM.INFO.{stream}"), &json!({})).await?["config"].take())
     }
 
     async fn create_missing<'a>(

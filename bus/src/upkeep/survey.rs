@@ -41,6 +41,7 @@ struct StreamInfo {
 #[derive(Deserialize)]
 struct StreamState {
     bytes: u64,
+    last_seq: u64,
 }
 
 #[derive(Deserialize)]
@@ -82,7 +83,8 @@ impl Bus {
         let began_at = Instant::now();
         let streams = loop {
             let streams = self.list_streams().await?;
-            if !self.repair_streams(&streams.iter().map(|info| &info.config).collect::<Vec<_>>()).await? {
+            let has_pages = streams.iter().any(|info| info.config.is_journal() && info.state.last_seq > 0);
+            if !self.repair_streams(&streams.iter().map(|info| &info.config).collect::<Vec<_>>(), has_pages).await? {
                 break streams;
             }
         };

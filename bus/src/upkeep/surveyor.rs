@@ -1,7 +1,7 @@
 //! Takes a survey again and again. That repairs missing streams, and tells readiness and how much is stored.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
@@ -19,12 +19,14 @@ pub struct Surveyor {
     latest: watch::Sender<Result<Arc<Survey>>>,
     wanted: Notify,
     server_changes: watch::Sender<()>,
+    /// The id of the fleet that this process joined.
+    pub fleet_id: OnceLock<Option<u64>>,
 }
 
 impl Default for Surveyor {
     fn default() -> Self {
         let latest = watch::Sender::new(Err(Error::unavailable("not connected yet")));
-        Self { latest, wanted: Notify::new(), server_changes: watch::Sender::new(()) }
+        Self { latest, wanted: Notify::new(), server_changes: watch::Sender::new(()), fleet_id: OnceLock::new() }
     }
 }
 
@@ -35,6 +37,11 @@ impl Surveyor {
 
     pub fn note_server_change(&self) {
         self.server_changes.send_replace(());
+    }
+
+    /// Says why a survey that takes long has no result yet.
+    pub fn report(&self, why: Error) {
+        let _ = self.latest.send_replace(Err(why));
     }
 
     pub async fn run(bus: Bus) {
@@ -49,7 +56,8 @@ impl Surveyor {
                 _ => BUSY_INTERVAL,
             };
             previous = survey.as_ref().ok().cloned();
-            if survey.is_ok() {
+            // Another server would have no more streams than this one.
+            if matches!(survey, Ok(_) | Err(Error::Lost(_))) {
                 well_at = Instant::now();
             } else if bus.connected_since().is_some_and(|at| at.max(well_at).elapsed() > SERVER_PATIENCE) {
                 bus.change_server().await;
@@ -75,6 +83,14 @@ impl Bus {
     pub fn survey(&self) -> Result<Arc<Survey>> {
         self.require_connection()?;
         self.surveyor.latest.borrow().clone()
+    }
+
+    /// Fails if streams were lost, since a key may have gone with them.
+    pub(crate) fn require_streams(&self) -> Result<()> {
+        match &*self.surveyor.latest.borrow() {
+            Err(lost @ Error::Lost(_)) => Err(lost.clone()),
+            _ => Ok(()),
+        }
     }
 
     pub fn surveys(&self) -> watch::Receiver<Result<Arc<Survey>>> {

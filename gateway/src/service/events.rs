@@ -12,8 +12,15 @@ use super::{CallJson, Content, Refusal, Watch, hang_up::Reader};
 /// An event's place in its call's log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Cursor {
-    record: u32,
+    record: RecordName,
     index: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum RecordName {
+    Place(u32),
+    /// As 0.2 named it. That holds for the calls that were imported.
+    Sequence(u64),
 }
 
 /// How the events of a large record are given out.
@@ -78,7 +85,7 @@ impl EventBatch {
         let unfinished = (!unfinished.is_empty()).then_some((EventLine(unfinished), false));
         let texts = EventLine::split(lines).map(|line| (line, true)).chain(unfinished);
         (first..).zip(texts).filter(move |(index, _)| *index >= seen).map(move |(index, (text, is_end))| Fragment {
-            cursor: record.map(|record| Cursor { record, index }),
+            cursor: record.map(|record| Cursor { record: RecordName::Place(record), index }),
             text,
             is_start: index > first || !is_within_line,
             is_end,
@@ -113,11 +120,18 @@ impl Watch {
         cursor: Option<Cursor>,
         loading: Loading,
     ) -> Result<impl Stream<Item = EventBatch> + Send + use<>, CallError> {
-        let (position, seen) = cursor.map_or((0, 0), |cursor| (cursor.record, cursor.index.saturating_add(1)));
+        let foreign = || CallError::new(Code::InvalidRequest, "the cursor is not one of this call's");
+        let position = match cursor.map(|cursor| cursor.record) {
+            None => 0,
+            Some(RecordName::Place(place)) => place,
+            Some(RecordName::Sequence(sequence)) => {
+                Box::pin(self.service.journal.imported_place(self.envelope(), sequence)).await?.ok_or_else(foreign)?
+            }
+        };
+        let seen = cursor.map_or(0, |cursor| cursor.index.saturating_add(1));
         let (rest, place) = (self.acceptance().into(), Place { record: Some(position), ..Place::default() });
         let mut reading = Reading { watch: self, loading, position, rest, place, ending: None };
         if position != 0 {
-            let foreign = || CallError::new(Code::InvalidRequest, "the cursor is not one of this call's");
             let record = reading.watch.follower.at(position).await?.ok_or_else(foreign)?;
             reading.open(&record).await?;
         }
@@ -197,7 +211,10 @@ impl Reading {
 
 impl fmt::Display for Cursor {
     fn fmt(&self, to: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(to, "{}.{}", self.record, self.index)
+        match self.record {
+            RecordName::Place(place) => write!(to, "{place}.{}", self.index),
+            RecordName::Sequence(sequence) => write!(to, "{sequence:x}-{:x}", self.index),
+        }
     }
 }
 
@@ -205,10 +222,18 @@ impl FromStr for Cursor {
     type Err = CallError;
 
     fn from_str(text: &str) -> Result<Self, CallError> {
-        let parse =
-            |(record, index): (&str, &str)| Some(Self { record: record.parse().ok()?, index: index.parse().ok()? });
+        let parse = |(record, index): (&str, &str)| {
+            Some(Self { record: RecordName::Place(record.parse().ok()?), index: index.parse().ok()? })
+        };
+        let parse_imported = |(sequence, index)| {
+            let record = RecordName::Sequence(u64::from_str_radix(sequence, 16).ok().filter(|it| *it > 0)?);
+            Some(Self { record, index: usize::from_str_radix(index, 16).ok()? })
+        };
         let invalid = || CallError::new(Code::InvalidRequest, "the cursor is not the `id` of an event");
-        text.split_once('.').and_then(parse).ok_or_else(invalid)
+        text.split_once('.')
+            .and_then(parse)
+            .or_else(|| text.split_once('-').and_then(parse_imported))
+            .ok_or_else(invalid)
     }
 }
 

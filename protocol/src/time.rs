@@ -33,6 +33,11 @@ impl Timestamp {
         CLOCK_OFFSET.fetch_add(micros, Relaxed) + micros
     }
 
+    /// The same moment on this machine's clock, for a program that will compare it with that.
+    pub fn on_machine_clock(self) -> Self {
+        Self::from_micros(self.0.saturating_add_signed(-CLOCK_OFFSET.load(Relaxed)))
+    }
+
     pub fn from_micros(since_epoch: u64) -> Self {
         Self(since_epoch.min(YEAR_9999))
     }

@@ -34,7 +34,7 @@ impl<'a> CallContext<'a> {
             id: context.call_id.as_str(),
             idempotency_key: &context.idempotency_key,
             attempt: context.attempt,
-            deadline: context.deadline,
+            deadline: context.deadline.on_machine_clock(),
             tenant: &context.tenant,
             agent: &context.agent.name,
             agent_name: context.agent.display_name.as_deref().unwrap_or(&context.agent.name),

@@ -116,7 +116,7 @@ fn call_field(context: &Context, name: &str) -> Option<Value> {
         "id" => context.call_id.as_str().into(),
         "idempotency_key" => context.idempotency_key.as_str().into(),
         "attempt" => context.attempt.into(),
-        "deadline" => context.deadline.to_string().into(),
+        "deadline" => context.deadline.on_machine_clock().to_string().into(),
         "tenant" => Value::from(&*context.tenant),
         "agent" => context.agent.name.as_str().into(),
         "agent_name" => context.agent.display_name.as_deref().unwrap_or(&context.agent.name).into(),

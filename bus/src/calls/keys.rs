@@ -27,10 +27,12 @@ pub(crate) struct TenantKey {
 
 pub(crate) struct TenantKeys {
     table: Table<KeyRow>,
-    /// By the hash of the tenant's name.
-    known: Arc<RwLock<FxHashMap<u64, Arc<TenantKey>>>>,
-    _forgetting: AbortOnDropHandle<()>,
+    known: Arc<Known>,
+    _following: AbortOnDropHandle<()>,
 }
+
+/// By the hash of the tenant's name.
+type Known = RwLock<FxHashMap<u64, Arc<TenantKey>>>;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct KeyRow {
@@ -67,21 +69,23 @@ impl Bus {
 
 impl TenantKeys {
     pub async fn open(bus: &Bus) -> Result<Self> {
-        let (table, known) = (bus.key_rows(), Arc::<RwLock<FxHashMap<_, _>>>::default());
-        let (mut changes, mut link, forgetful) = (table.changes("*").await?, bus.link(), known.clone());
-        let forgetting = tokio::spawn(async move {
+        let (table, known) = (bus.key_rows(), Arc::<Known>::default());
+        let (mut changes, mut link, followed) = (table.changes("*").await?, bus.link(), known.clone());
+        let following = tokio::spawn(async move {
             loop {
                 tokio::select! {
-                    Some((key, change)) = changes.next() => if change.row.is_none() {
-                        forgetful.write().retain(|hash, _| row_key(*hash) != key);
+                    Some((key, change)) = changes.next() => match change.row {
+                        // It saves a worker the read that a new tenant's first call would wait for.
+                        Some(row) => drop(remember(&followed, row)),
+                        None => followed.write().retain(|hash, _| row_key(*hash) != key),
                     },
                     // A deletion may have been missed.
-                    Ok(()) = link.changed() => if link.borrow().is_some() { forgetful.write().clear() },
+                    Ok(()) = link.changed() => if link.borrow().is_some() { followed.write().clear() },
                     else => return,
                 }
             }
         });
-        Ok(Self { table, known, _forgetting: AbortOnDropHandle::new(forgetting) })
+        Ok(Self { table, known, _following: AbortOnDropHandle::new(following) })
     }
 
     /// Makes the key if the tenant has none.
@@ -113,7 +117,7 @@ impl TenantKeys {
         }
         let key = row_key(name_hash);
         let stored = Box::pin(persist(Some(CALLER_PATIENCE), || self.table.get_confirmed(&key))).await?;
-        Ok(stored.row.map(|row| self.remember(row)).transpose()?.filter(is_it))
+        Ok(stored.row.map(|row| remember(&self.known, row)).transpose()?.filter(is_it))
     }
 
     fn in_memory(&self, name_hash: u64) -> Option<Arc<TenantKey>> {
@@ -124,28 +128,28 @@ impl TenantKeys {
         loop {
             let Versioned { revision, row } = self.table.get(&row_key(name_hash)).await?;
             if let Some(row) = row {
-                return self.remember(row);
+                return remember(&self.known, row);
             }
             let key = BASE64_STANDARD.encode(rand::random::<[u8; 32]>());
             let row = KeyRow { name: tenant.clone(), generation: rand::random(), key };
             match self.table.swap(&row_key(name_hash), revision, Some(&row), None).await {
                 Err(Error::Conflict) => {}
-                stored => return stored.and_then(|_| self.remember(row)),
+                stored => return stored.and_then(|_| remember(&self.known, row)),
             }
         }
     }
+}
 
-    fn remember(&self, row: KeyRow) -> Result<Arc<TenantKey>> {
-        let key = BASE64_STANDARD.decode(&row.key).ok().and_then(|key| UnboundKey::new(&CHACHA20_POLY1305, &key).ok());
-        let key = key.ok_or_else(|| Error::Unreadable("a tenant's key is damaged".into()))?;
-        let key = Arc::new(TenantKey { id: row.id(), name: row.name, key: LessSafeKey::new(key) });
-        let mut known = self.known.write();
-        if known.len() >= MOST_KEYS {
-            known.clear();
-        }
-        known.insert(key.id.name_hash, key.clone());
-        Ok(key)
+fn remember(known: &Known, row: KeyRow) -> Result<Arc<TenantKey>> {
+    let key = BASE64_STANDARD.decode(&row.key).ok().and_then(|key| UnboundKey::new(&CHACHA20_POLY1305, &key).ok());
+    let key = key.ok_or_else(|| Error::Unreadable("a tenant's key is damaged".into()))?;
+    let key = Arc::new(TenantKey { id: row.id(), name: row.name, key: LessSafeKey::new(key) });
+    let mut known = known.write();
+    if known.len() >= MOST_KEYS {
+        known.clear();
     }
+    known.insert(key.id.name_hash, key.clone());
+    Ok(key)
 }
 
 impl KeyRow {

@@ -38,6 +38,13 @@ struct Upkeep {
 impl Context {
     /// Ends once the partition has another owner, or this one cannot be sure of its state.
     pub(super) async fn serve(&self, mut owner: Owner) -> Result<()> {
+        let ended = self.run_owner(&mut owner).await;
+        // Freeing a large backlog would hold up the calls that wait for the next owner.
+        tokio::task::spawn_blocking(move || drop(owner));
+        ended
+    }
+
+    async fn run_owner(&self, owner: &mut Owner) -> Result<()> {
         let (bus, partition) = (&self.bus, self.partition);
         // Only now, or a request that the last owner refused could be carried out by this one.
         let mut remote = bus.client.subscribe(partition.request_subject()).await.map_err(Error::unavailable)?;
@@ -75,7 +82,7 @@ impl Context {
             }
             requests.drain(..).for_each(|(process, number, request)| owner.receive(process, number, request));
             if storing.is_none() {
-                upkeep.start_due(self, &mut owner);
+                upkeep.start_due(self, owner);
                 owner.set_fleet_usage(self.membership.usage_beside(partition));
                 storing = owner.step(Timestamp::now()).map(|(at, page)| self.store(subject.clone(), at, page).boxed());
                 storing_since = Instant::now();

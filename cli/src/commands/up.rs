@@ -72,11 +72,12 @@ impl Command {
         print::announce(format!("{banner}\n  Console, for the next {minutes} minutes without the key:\n  {link}\n"));
 
         // It owns the journal, which the worker needs until its last call has ended.
-        let _service = gateway.service().clone();
+        let service = gateway.service().clone();
         let serving = tokio::spawn(gateway.serve(listener, stop.drain.clone().cancelled_owned()));
         stop.drain.cancelled().await;
         worker.drain_until(stop.force.cancelled()).await;
         let _ = tokio::time::timeout(LAST_ANSWERS, serving).await;
+        drop(service);
         nats.stop().await;
         Ok(())
     }

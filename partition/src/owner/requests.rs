@@ -47,7 +47,9 @@ impl Owner {
             Request::Checkpoint(checkpoint) => self.note_checkpoint(checkpoint),
         };
         match &answer {
-            Answer::Found(Location::Finished(pages)) if !pages.is_empty() => self.answer(sender, answer),
+            Answer::Found(Location::Finished(pages)) if pages.first().is_some_and(|it| !self.may_have_lapsed(*it)) => {
+                self.answer(sender, answer);
+            }
             Answer::Found(Location::Unfinished(_)) | Answer::Load(_) | Answer::Heartbeat { .. } => {
                 self.answer(sender, answer);
             }

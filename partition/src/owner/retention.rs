@@ -108,6 +108,14 @@ impl Owner {
             || (self.is_short_of_room() && self.is_past_least_age(oldest))
     }
 
+    /// Whether the key of a call that ended in `page` may have been used again, by a clock that is a little ahead.
+    pub(super) fn may_have_lapsed(&self, page: u64) -> bool {
+        let history = &self.state.history;
+        let segment = history.segments.get(history.segments.partition_point(|segment| segment.end <= page));
+        let age = self.now - segment.unwrap_or(&history.open).first_ended_at;
+        self.settings.class == Class::Keyed && age >= self.kept_for() - self.kept_for() / SEGMENT_DIVISOR
+    }
+
     fn is_past_least_age(&self, segment: &Segment) -> bool {
         self.now - segment.last_ended_at >= LEAST_AGE
     }

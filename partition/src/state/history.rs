@@ -98,6 +98,7 @@ impl History {
         }
         open.calls += 1;
         open.oldest_page = open.oldest_page.min(oldest_page);
+        open.first_ended_at = open.first_ended_at.min(ending.at);
         open.last_ended_at = open.last_ended_at.max(ending.at);
         (open.oldest, open.newest) = (open.oldest.min(position), open.newest.max(position));
         open.size.add(call);

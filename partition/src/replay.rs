@@ -1,9 +1,11 @@
 //! Becoming a partition's owner.
 //!
 //! 1. Start from the floor, or from the checkpoint, that any recent page names.
-//! 2. Replay pages while the old owner still works, until few are left.
+//! 2. Replay pages while the old owner still works, until few are left. Stop before the last page of each read: a
+//!    lone server shows a page before it has synced it, and after a crash gives its sequence to another message.
 //! 3. Store an empty message with no condition. It fences the old owner, however busy that is.
-//! 4. Replay every page below that message, and [`Replay::take_over`].
+//! 4. Replay every page below that message, and [`Replay::take_over`]. Start again if the page of step 1 was not
+//!    among them, with the same bytes.
 
 use std::collections::VecDeque;
 

@@ -158,7 +158,7 @@ async fn lapsed_keys_count_for_nothing_even_behind_a_keyed_call_that_awaits_appr
     }
     assert_eq!(guarded().detach().await, held);
     let mut events = api.events(&held, None).await;
-    api.post(&format!("/v1/calls/{held}/approve"), json!({})).await.ok();
+    api.post(&format!("/v1/calls/{held}/approve"), json!({})).await;
     assert_contains(events.finish().await["data"].as_str().unwrap(), "ann");
 }
 
@@ -225,4 +225,21 @@ async fn readiness_fails_while_pages_cannot_be_stored() {
     until("the gateway to be ready", async || gateway.get("/readyz").await.status == 200).await;
     gateway.call("send", json!({})).key("second").await.data();
     assert_eq!(fleet.read("tools/send/runs"), "run\nrun\n");
+}
+
+#[tokio::test]
+async fn a_repeat_of_a_write_whose_result_cannot_be_read_is_not_called_refused() {
+    let (fleet, upstream) = (Fleet::new(), Upstream::start(async |_| "x".repeat(200_000)).await);
+    fleet.tool("export", &format!("http.method = 'POST'\nhttp.url = '{}'", upstream.url));
+    let nats = fleet.nats().await;
+    let (_worker, gateway) = (fleet.worker().await, fleet.gateway().await);
+    let send = || gateway.call("export", json!({})).key("k");
+    let first = send().await;
+    first.data();
+    nats.ask("STREAM.PURGE.TF_BLOBS", json!({})).await;
+    for again in [send().await, send().header("Prefer", "respond-async").await] {
+        assert_eq!((again.id(), &again["error"]["retryable"]), (first.id(), &json!(false)));
+        assert_contains(again["error"]["message"].as_str().unwrap(), "may have taken effect");
+    }
+    assert_eq!(upstream.count(), 1);
 }

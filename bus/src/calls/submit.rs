@@ -77,7 +77,7 @@ impl Journal {
                     // What was found may be this very call, and may have run.
                     let earlier = Box::pin(self.find_live(call, key_life)).await.map_err(|_| Error::Unconfirmed)?;
                     if let Some(earlier) = earlier {
-                        return self.follow(Arc::new(earlier.entry.envelope), interest).await;
+                        return Ok(Follower::new(self, key, Arc::new(earlier.entry.envelope), interest));
                     } else if is_uncertain && call.id.class() != toolfleet_protocol::Class::Keyed {
                         return Err(Error::Unconfirmed);
                     }

@@ -143,7 +143,11 @@ impl Watch {
     pub async fn at_once(&self) -> Result<CallJson, Refusal> {
         let call = match self.follower.is_new() {
             true => CallJson::unfinished(self.envelope(), &Default::default()),
-            false => self.service.as_it_stands(self.envelope()).await?,
+            // It may be this very request's call, if that had to be sent to its owner twice.
+            false => {
+                let call = self.service.as_it_stands(self.envelope()).await;
+                call.map_err(|why| Refusal::cut_short(self.envelope(), 0, why))?
+            }
         };
         self.receipt.iter().for_each(Receipt::deliver);
         Ok(call)

@@ -6,7 +6,7 @@ use base64::prelude::*;
 use bytes::Bytes;
 use futures::StreamExt;
 use parking_lot::RwLock;
-use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
@@ -141,7 +141,7 @@ impl TenantKeys {
 }
 
 fn remember(known: &Known, row: KeyRow) -> Result<Arc<TenantKey>> {
-    let key = BASE64_STANDARD.decode(&row.key).ok().and_then(|key| UnboundKey::new(&CHACHA20_POLY1305, &key).ok());
+    let key = BASE64_STANDARD.decode(&row.key).ok().and_then(|key| UnboundKey::new(&AES_256_GCM, &key).ok());
     let key = key.ok_or_else(|| Error::Unreadable("a tenant's key is damaged".into()))?;
     let key = Arc::new(TenantKey { id: row.id(), name: row.name, key: LessSafeKey::new(key) });
     let mut known = known.write();
@@ -160,7 +160,7 @@ impl KeyRow {
 
 impl TenantKey {
     pub fn encrypt(&self, call: CallId, parts: &[&[u8]]) -> Bytes {
-        let size = parts.iter().map(|part| part.len()).sum::<usize>() + CHACHA20_POLY1305.tag_len() + NONCE_LEN;
+        let size = parts.iter().map(|part| part.len()).sum::<usize>() + AES_256_GCM.tag_len() + NONCE_LEN;
         let (mut text, nonce) = (Vec::with_capacity(size), rand::random::<[u8; NONCE_LEN]>());
         parts.iter().for_each(|part| text.extend_from_slice(part));
         let sealed =

@@ -20,7 +20,7 @@ use crate::{
 /// A body is stored before its call, and a new owner does not know for which ones room was reserved. So it stays
 /// for well over [`CALLER_PATIENCE`], unless room is short.
 const LEAST_AGE: Duration = Duration::from_secs(30);
-const LEAST_AGE_WHEN_SHORT: Duration = Duration::from_secs(5);
+const LEAST_AGE_WHEN_SHORT: Duration = Duration::from_secs(3);
 /// How often to look while less than an eighth of the stream is unneeded, and at most.
 const USUAL_INTERVAL: Duration = Duration::from_secs(30);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);

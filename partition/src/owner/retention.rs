@@ -117,7 +117,10 @@ impl Owner {
     }
 
     fn is_past_least_age(&self, segment: &Segment) -> bool {
+        // Large quick calls would fill the memory in less than that, and their callers have been sent their endings.
+        let quick_bytes = self.admission.fleet.quick_log_bytes + self.log_bytes();
         self.now - segment.last_ended_at >= LEAST_AGE
+            || (self.settings.class == Class::Quick && quick_bytes > self.settings.limits.memory_bytes / 4)
     }
 
     /// Half the disk is kept free for a backlog. What takes next to none of it is not worth dropping.

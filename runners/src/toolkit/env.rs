@@ -88,7 +88,7 @@ impl Environment {
     pub fn digest(&self) -> String {
         let named = self.named.lock();
         let used: BTreeMap<_, _> = named.iter().chain(&self.process).filter(|(name, _)| !is_basic(name)).collect();
-        Json::of(&used).fingerprint()
+        if used.is_empty() { String::new() } else { Json::of(&used).fingerprint() }
     }
 
     pub fn require(&self, name: &str) -> Result<String, String> {

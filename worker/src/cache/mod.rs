@@ -71,14 +71,11 @@ impl ResultCache {
     ) -> String {
         let user = call.user_id.as_deref().filter(|_| !policy.across_users);
         let options = call.options.as_ref().map(Json::fingerprint).unwrap_or_default();
-        let digest = token(&[
-            &served.version.to_string(),
-            served.tool.environment_digest(),
-            user.unwrap_or_default(),
-            connection.unwrap_or_default(),
-            &options,
-            fingerprint,
-        ]);
+        let (version, environment) = (served.version.to_string(), served.tool.environment_digest());
+        let parts =
+            [&version, user.unwrap_or_default(), connection.unwrap_or_default(), &options, fingerprint, environment];
+        // An empty digest is left out, so that a tool with no variables finds the results that 0.2 stored.
+        let digest = token(&parts[..parts.len() - usize::from(environment.is_empty())]);
         [&*call.tool, &call.tenant, &digest].join(".")
     }
 

@@ -26,7 +26,9 @@ const PATIENCE: Option<Duration> = Some(Duration::from_secs(60));
 const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
 /// An import that has stored nothing for this long is taken over.
 const STALLED_AFTER: Duration = Duration::from_secs(5);
-const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// Each look at another's import reads a whole page, so the pause between two grows.
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
 
 impl Bus {
@@ -53,7 +55,7 @@ impl Bus {
 
     /// Waits while another process imports the class. Gives the partitions that are left, each with its last sequence.
     async fn wait_for_turn(&self, class: Class, partitions: u8) -> Result<Vec<(PartitionId, u64)>> {
-        let (mut before, mut changed_at) = (Vec::new(), Instant::now());
+        let (mut before, mut changed_at, mut pause) = (Vec::new(), Instant::now(), FIRST_PAUSE);
         loop {
             let mut unfinished = Vec::new();
             for partition in PartitionId::all(partitions).filter(|partition| partition.class == class) {
@@ -71,7 +73,8 @@ impl Bus {
             } else if changed_at.elapsed() > STALLED_AFTER {
                 return Ok(unfinished);
             }
-            tokio::time::sleep(POLL_INTERVAL).await;
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
         }
     }
 

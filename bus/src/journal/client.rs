@@ -150,7 +150,11 @@ impl Client {
                     }
                 }
                 Notice::Record(record) => self.mailboxes.deliver(record),
-                Notice::Revoke { .. } | Notice::Ping => drop(self.worker_notices.get().map(|it| it.send(notice))),
+                Notice::Revoke { .. } | Notice::Ping => {
+                    if let Some(notices) = self.worker_notices.get() {
+                        let _ = notices.send(notice);
+                    }
+                }
             }
         }
     }

@@ -60,7 +60,7 @@ impl CallJson {
             if is_line_start && EventLine(next.clone()).kind() == "finished" {
                 let (after_type, left) = (memchr(b',', next).ok_or_else(missing)? + 1, events.size());
                 let (envelope, fields) = (Arc::new(envelope.clone()), events.slice(after_type..left - 1));
-                let text = Text::Stored(Box::new(Stored { envelope, state: state.clone(), share, fields }));
+                let text = Text::Stored(Box::new(Stored { envelope, state: *state, share, fields }));
                 return Ok((Self { text, finished: true, receipt: None }, size - left));
             }
             let line_end = memchr(b'\n', next);

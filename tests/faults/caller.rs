@@ -19,7 +19,8 @@ use crate::harness::*;
 pub const DEADLINE: Duration = Duration::from_secs(120);
 /// After this long with no news, the other gateway is tried.
 const SILENCE: Duration = Duration::from_secs(6);
-const PAUSE: Duration = Duration::from_millis(200);
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Way {
@@ -53,6 +54,7 @@ pub struct Caller {
     pad_bytes: usize,
     /// For a call that counts towards `keep_durable`, how many such calls had ended before it began.
     ended_before: Option<usize>,
+    pause: Duration,
     give_up: Instant,
     story: Story,
 }
@@ -89,6 +91,7 @@ impl Caller {
             key: is_keyed.then_some(key),
             millis: random.u64(..longest),
             ended_before: None,
+            pause: FIRST_PAUSE,
             give_up: Instant::now() + DEADLINE,
             all,
             random,
@@ -111,12 +114,12 @@ impl Caller {
         let mut sends = if self.key.is_some() { self.random.usize(1..=2) } else { 1 };
         while sends > 0 && self.has_time() {
             let Some(accepted) = self.send().await else {
-                sleep(PAUSE).await;
+                self.back_off().await;
                 continue;
             };
             sends -= usize::from(accepted || self.key.is_none());
             if !accepted {
-                sleep(PAUSE).await;
+                self.back_off().await;
             }
         }
         let Some(id) = self.story.ids.first().cloned() else { return false };
@@ -129,7 +132,7 @@ impl Caller {
             _ => None,
         };
         while let Some(decision) = verb.filter(|_| self.has_time()) {
-            sleep(PAUSE).await;
+            self.back_off().await;
             let request = self.operator().post(&format!("/v1/calls/{id}/{decision}"), json!({}));
             let answer = timeout(SILENCE, request.tenant(&self.all.tenants[self.tenant].0).send()).await;
             // A conflict is with an earlier try, whose answer was lost.
@@ -211,7 +214,7 @@ impl Caller {
         match timeout(SILENCE, async { Answer::read(request.send().await?).await }).await {
             Ok(Ok(answer)) if answer.status == 200 => self.note(answer.json),
             Ok(Ok(answer)) if matches!(answer.status, 404 | 410) => self.story.vanished = true,
-            _ => sleep(PAUSE).await,
+            _ => self.back_off().await,
         }
     }
 
@@ -238,7 +241,7 @@ impl Caller {
                     }
                 }
                 Ok(Ok(response)) if response.status().is_client_error() => self.story.vanished = true,
-                _ => sleep(PAUSE).await,
+                _ => self.back_off().await,
             }
         }
         events
@@ -264,6 +267,11 @@ impl Caller {
     /// Any gateway, with the tenant's key.
     fn gateway(&mut self) -> Api {
         self.operator().with_key(&self.all.tenants[self.tenant].1)
+    }
+
+    async fn back_off(&mut self) {
+        sleep(self.pause.mul_f64(0.5 + self.random.f64())).await;
+        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
     }
 
     fn has_time(&mut self) -> bool {

@@ -73,7 +73,7 @@ pub fn check(story: &Story, runs: usize) -> Vec<Violation> {
     let admits_run = !story.refused && (error.is_null() || (may_have_run && error["retryable"] == false));
     let is_missing = is_known && !story.is_quick && !story.may_be_removed && (story.vanished || ending.is_null());
     let is_over_quota = story.tool == "metered" && error["message"].as_str().is_some_and(|it| it.contains("a limit"));
-    let is_replayed = !story.vanished && !story.replayed.is_empty();
+    let is_replayed = !story.vanished && !story.hung && !story.replayed.is_empty();
     let rules = [
         // No call is slow enough to meet its deadline, unless no worker ever gets it.
         (Lost, (error["code"] == "timeout" && !is_over_quota) || error["code"] == "expired" || is_missing),

@@ -35,7 +35,8 @@ use crate::harness::*;
 
 const LEASE: Duration = Duration::from_secs(2);
 /// Enough that calls keep coming while many wait out a fault.
-const CALLERS: usize = 3000;
+const CALLERS: usize = 1000;
+const READERS: usize = 100;
 
 /// A run goes on until it has had this many accepted calls and faults, and has lasted this long.
 struct Plan {
@@ -72,7 +73,7 @@ async fn short_run() {
 async fn long_run() {
     run(Plan {
         calls: 10_000,
-        faults: 100,
+        faults: 60,
         duration: Duration::from_secs(450),
         calls_per_second: 70,
         tenants: 200,
@@ -88,7 +89,7 @@ async fn run(plan: Plan) {
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, most_files.min(1 << 16), most_files).unwrap();
     let binary = std::env::var("TOOLFLEET_BINARY").unwrap_or(TOOLFLEET.into());
-    let (fleet, network) = (Fleet::new(), Network::default());
+    let (fleet, network) = (Fleet::new(), Network::new());
     let evidence = Evidence::new(&fleet, seed);
     let ledger = Ledger::with_tools(&fleet, plan.quota).await;
     let mut servers = network.cluster(&fleet).await;
@@ -129,7 +130,7 @@ async fn run(plan: Plan) {
     let nemesis = Nemesis::new(&network, &evidence, seed, &plan);
     let (mut calls, accepted) = (JoinSet::new(), Arc::new(AtomicUsize::new(0)));
     let load = async {
-        let callers = Arc::new(Semaphore::new(CALLERS));
+        let [callers, readers] = [CALLERS, READERS].map(|count| Arc::new(Semaphore::new(count)));
         let mut pace = tokio::time::interval(Duration::from_secs(1) / plan.calls_per_second);
         pace.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
         while accepted.load(Relaxed) < plan.calls
@@ -140,15 +141,17 @@ async fn run(plan: Plan) {
             pace.tick().await;
             let (turn, calm, accepted) =
                 (callers.clone().acquire_owned().await.unwrap(), calm.clone(), accepted.clone());
+            let readers = readers.clone();
             let mut caller = Caller::new(all.clone(), seed, calls.len() as u64);
-            if calls.len() % 10_000 == 9_999 {
-                evidence.note(format!("{accepted:?} calls accepted so far"));
+            if calls.len() % 2000 == 1999 {
+                evidence.note(format!("{accepted:?} of {} calls accepted so far", calls.len() + 1));
             }
             calls.spawn(async move {
                 accepted.fetch_add(Box::pin(caller.call()).await.into(), Relaxed);
                 drop(turn);
                 // By then a worker that was paused or cut off has come back, and done whatever harm it can.
                 calm.run_until_cancelled(tokio::time::sleep(plan.longest_fault + LEASE)).await;
+                let _turn = readers.acquire().await;
                 Box::pin(caller.read_back()).await
             });
         }

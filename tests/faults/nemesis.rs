@@ -81,7 +81,7 @@ impl<'a> Nemesis<'a> {
                     let _ = timeout(self.longest, node.logged(" is ready")).await;
                 }
             }
-            sleep(Duration::from_millis(500)).await;
+            self.stopped.run_until_cancelled(sleep(self.longest / 4)).await;
         }
     }
 

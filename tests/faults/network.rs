@@ -1,6 +1,6 @@
 //! A network that can be cut: every connection to NATS goes through a proxy on loopback.
 
-use std::{collections::HashSet, io, net::Ipv4Addr, sync::Mutex};
+use std::{collections::HashSet, io, net::Ipv4Addr, thread};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -8,8 +8,8 @@ use tokio::{
         TcpListener, TcpStream,
         tcp::{OwnedReadHalf, OwnedWriteHalf},
     },
-    sync::watch,
-    task::JoinSet,
+    runtime::{Builder, Handle},
+    sync::{oneshot, watch},
 };
 
 use crate::harness::*;
@@ -23,13 +23,22 @@ pub fn link(one: &str, other: &str) -> Link {
     [one.min(other).into(), one.max(other).into()]
 }
 
-#[derive(Default)]
 pub struct Network {
     cut: watch::Sender<HashSet<Link>>,
-    proxies: Mutex<JoinSet<()>>,
+    /// The proxies have a thread of their own, or busy callers would slow the whole fleet down.
+    proxies: Handle,
+    _stop: oneshot::Sender<()>,
 }
 
 impl Network {
+    pub fn new() -> Self {
+        let (runtime, (stop, stopped)) =
+            (Builder::new_current_thread().enable_all().build().unwrap(), oneshot::channel());
+        let proxies = runtime.handle().clone();
+        thread::spawn(move || runtime.block_on(stopped));
+        Self { cut: watch::Sender::default(), proxies, _stop: stop }
+    }
+
     pub async fn cluster(&self, fleet: &Fleet) -> Vec<Nats> {
         let (ports, mut servers) = (SERVERS.map(|_| free_port()), Vec::new());
         // Servers also dial the addresses that they hear of from each other, so those must lead nowhere.
@@ -65,7 +74,7 @@ impl Network {
         let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         listener.set_nonblocking(true).unwrap();
         let (address, gate) = (listener.local_addr().unwrap(), Gate { link, cut: self.cut.subscribe() });
-        self.proxies.lock().unwrap().spawn(async move {
+        self.proxies.spawn(async move {
             let listener = TcpListener::from_std(listener).unwrap();
             loop {
                 tokio::spawn(gate.clone().connect(listener.accept().await.unwrap().0, port));

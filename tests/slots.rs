@@ -3,9 +3,12 @@
 use crate::harness::*;
 
 /// Has one tenant ask for more slots than there are, with calls that never end.
-async fn hung_calls_hold_up_no_other_tenant(api: &Api, count: usize) {
+async fn hung_calls_hold_up_no_other_tenant(api: &Api, slots: usize) {
+    let count = slots + slots / 4;
     let call = |tenant: &str, how: &str| api.call("work", json!({"how": how})).tenant(tenant);
     for_each(count, async |_| call("slow", "hang").detach().await).await;
+    let running = async || api.get("/v1/demand?tools=work").await["tools"][0]["running"].clone();
+    until("all but the reserve to be taken", async || running().await == slots - slots / 8).await;
     let mut last = call("slow", "return").stream().await;
     assert_eq!(last.until("waiting").await["reason"], "slot");
 
@@ -36,7 +39,7 @@ async fn hung_requests_hold_up_no_other_tenant() {
     let fleet = Fleet::new();
     let _upstream = hanging_upstream(&fleet).await;
     let up = fleet.up().args(["--slots", "32"]).await;
-    hung_calls_hold_up_no_other_tenant(&up.api(), 40).await;
+    hung_calls_hold_up_no_other_tenant(&up.api(), 32).await;
 }
 
 #[tokio::test]
@@ -44,7 +47,7 @@ async fn hung_commands_hold_up_no_other_tenant() {
     let fleet = Fleet::new();
     fleet.script("work", "timeout = '10m'", "[ $ARGS_HOW = return ] || exec sleep 600");
     let up = fleet.up().args(["--slots", "16"]).await;
-    hung_calls_hold_up_no_other_tenant(&up.api(), 20).await;
+    hung_calls_hold_up_no_other_tenant(&up.api(), 16).await;
 }
 
 #[tokio::test]
@@ -55,4 +58,19 @@ async fn by_default_hundreds_of_requests_run_at_once() {
     for_each(400, async |_| api.call("work", json!({"how": "hang"})).detach().await).await;
     upstream.has_received(400).await;
     api.call("work", json!({"how": "return"})).await.data();
+}
+
+#[tokio::test]
+async fn a_call_behind_more_than_a_worker_holds_is_told_so_and_other_tenants_pass_it() {
+    let fleet = Fleet::new();
+    let _upstream = hanging_upstream(&fleet).await;
+    let (_nats, gateway) = (fleet.nats().await, fleet.gateway().args(["--partitions", "1"]).await);
+    let (_worker, api) = (fleet.worker().args(["--slots", "32"]).await, gateway.api());
+    api.knows("work").await;
+    api.call("work", json!({"how": "return"})).await.data();
+    for_each(1100, async |_| api.call("work", json!({"how": "hang"})).detach().await).await;
+    let waiting = api.call("work", json!({"how": "return"})).stream().await.until("waiting").await;
+    assert_eq!(waiting["reason"], "slot");
+    assert_contains(waiting["message"].as_str().unwrap(), "behind about");
+    api.call("work", json!({"how": "return"})).tenant("brisk").await.data();
 }

@@ -53,7 +53,7 @@ async fn a_gateway_serves_on_when_another_is_killed_or_frozen() {
             assert_eq!(events.finish().await["attempts"], 1);
             assert_eq!(events.output(), format!("{n}\ndone\n").as_bytes());
         }
-        assert_eq!(api.get("/readyz").await.status, 200);
+        until("readiness", async || api.get("/readyz").await.status == 200).await;
 
         // What it remembers of its partitions is out of date, and it must not answer from that.
         if signal == Signal::SIGSTOP {
@@ -170,11 +170,39 @@ async fn large_arguments_are_kept_while_their_call_waits_out_a_takeover() {
 
     is_cut.send_replace(true);
     let waiting = tokio::spawn(call().into_future());
-    until("the arguments to be stored", async || nats.stream_state("TF_BLOBS", "messages").await > 0).await;
     let _second = fleet.gateway().await;
     // Most of the time for which a gateway goes on trying.
     tokio::time::sleep(Duration::from_secs(8)).await;
     is_cut.send_replace(false);
     waiting.await.unwrap();
     assert_contains(call().await.data().as_str().unwrap(), "2000");
+}
+
+#[tokio::test]
+async fn a_backlog_with_approvals_and_deadlines_survives_takeovers_in_a_row() {
+    let fleet = Fleet::new();
+    write_tools(&fleet, SEND);
+    fleet.script("guarded", "approval = true", SEND);
+    let _nats = fleet.nats().await;
+    let (mut worker, mut gateway) = (fleet.worker().await, fleet.gateway().await);
+    let api = gateway.api();
+    worker.stop().await;
+    let guarded = for_each(3, async |n| api.call("guarded", json!({"n": n})).detach().await).await;
+    let queued = for_each(12, async |n| send(&api, 3 + n).detach().await).await;
+    let overdue = api.call("send", json!({"n": 99})).field("deadline", "1s").detach().await;
+    let decide = |n: usize, verb: &str| api.post(&format!("/v1/calls/{}/{verb}", guarded[n]), json!({}));
+    decide(0, "approve").await.ok();
+    gateway.restart().await;
+    decide(0, "deny").await.error(409, "conflict");
+    decide(1, "deny").await.error(200, "denied");
+    gateway.restart().await;
+    api.finished(&overdue).await.error(200, "timeout");
+
+    worker.restart().await;
+    for id in queued.iter().chain([&guarded[0]]) {
+        api.finished(id).await.data();
+    }
+    assert_eq!(runs(&fleet), Vec::from_iter([0].into_iter().chain(3..15)));
+    decide(2, "approve").await.ok();
+    assert_eq!(api.finished(&guarded[2]).await.data(), "2\n");
 }

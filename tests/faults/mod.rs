@@ -133,11 +133,7 @@ async fn run(plan: Plan) {
         let [callers, readers] = [CALLERS, READERS].map(|count| Arc::new(Semaphore::new(count)));
         let mut pace = tokio::time::interval(Duration::from_secs(1) / plan.calls_per_second);
         pace.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
-        while accepted.load(Relaxed) < plan.calls
-            || nemesis.count() < plan.faults
-            || began.elapsed() < plan.duration
-            || !nemesis.has_frozen_an_owner()
-        {
+        while accepted.load(Relaxed) < plan.calls || nemesis.count() < plan.faults || began.elapsed() < plan.duration {
             pace.tick().await;
             let (turn, calm, accepted) =
                 (callers.clone().acquire_owned().await.unwrap(), calm.clone(), accepted.clone());

@@ -54,10 +54,6 @@ impl<'a> Nemesis<'a> {
         self.tally.borrow().values().sum()
     }
 
-    pub fn has_frozen_an_owner(&self) -> bool {
-        self.tally.borrow().contains_key(&("gateway", Freeze))
-    }
-
     /// Lets the present faults end, and causes no more.
     pub fn stop(&self) {
         self.stopped.cancel();
@@ -81,7 +77,7 @@ impl<'a> Nemesis<'a> {
                     let _ = timeout(self.longest, node.logged(" is ready")).await;
                 }
             }
-            self.stopped.run_until_cancelled(sleep(self.longest / 4)).await;
+            self.stopped.run_until_cancelled(sleep(self.longest.saturating_sub(2 * LEASE) / 3)).await;
         }
     }
 
@@ -130,6 +126,8 @@ impl<'a> Nemesis<'a> {
             if hand.is_empty() {
                 hand.extend(deck);
                 random.shuffle(&mut hand);
+                // First, so that even a short run has one.
+                hand.sort_by_key(|fault| *fault == Freeze);
             }
             let fault = hand.pop().filter(|_| !self.stopped.is_cancelled())?;
             let (index, length) = (random.usize(..victims), self.longest.mul_f64(random.f64()));

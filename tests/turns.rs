@@ -88,12 +88,15 @@ async fn no_call_runs_in_a_response_that_its_provider_disowned() {
 
     let mut disowned = vec![
         with(choice("stop"), "/choices/0/message", "refusal", "I cannot.".into()),
+        with(choice("stop"), "", "error", json!({"code": 502})),
+        json!({"done_reason": "length", "message": chat(&[("cut", "send", "{}")])}),
         with(response("completed"), "/output/1", "status", "in_progress".into()),
         with(candidate("STOP"), "/candidates/0/content/parts/0/functionCall", "willContinue", true.into()),
         with(gemini("send", json!({})), "/candidates/0", "finish_reason", "SAFETY".into()),
     ];
     disowned.extend(["refusal", "schema_enforcement_failed", "server_timeout", "pause_turn", "new"].map(claude));
     disowned.extend(["content_filter", "content_filter: violence", "length"].map(choice));
+    disowned.extend(["MAX_TOKENS", "SAFETY", "refusal", "content_filtered", "guardrail_intervened"].map(choice));
     disowned.extend(["failed", "incomplete", "cancelled", "in_progress"].map(response));
     disowned.extend(["PROHIBITED_CONTENT", "MALFORMED_FUNCTION_CALL", "MAX_TOKENS"].map(candidate));
     for turn in disowned {

@@ -5,8 +5,26 @@ use toolfleet_protocol::Json;
 use super::Provider;
 
 /// Many servers speak Chat Completions, each with its own words for a normal ending. So only the bad ones are listed.
-const BAD_CHAT_ENDINGS: &[&str] =
-    &["length", "model_length", "content_filter", "sensitive", "error", "abort", "insufficient_system_resource"];
+/// An ending is bad if it holds one of these, as `model_length`, `MAX_TOKENS` and `content_filter: violence` do.
+const BAD_CHAT_ENDINGS: &[&str] = &[
+    "length",
+    "max_",
+    "context_window",
+    "filter",
+    "safety",
+    "sensitive",
+    "refusal",
+    "guardrail",
+    "prohibited",
+    "block",
+    "recitation",
+    "malformed",
+    "error",
+    "abort",
+    "cancel",
+    "timeout",
+    "insufficient",
+];
 
 /// What a response, its choice and its message say of how the output ended. A bare message says nothing.
 #[derive(Default)]
@@ -15,6 +33,7 @@ pub struct Stop {
     pub finish_reason: Option<Json>,
     pub status: Option<Json>,
     pub refusal: Option<Json>,
+    pub error: Option<Json>,
 }
 
 impl Stop {
@@ -27,9 +46,9 @@ impl Stop {
             Provider::Gemini => text(&self.finish_reason)
                 .filter(|reason| !["STOP", "FINISH_REASON_UNSPECIFIED"].contains(&&*reason.to_uppercase())),
             Provider::Openai => text(&self.finish_reason)
-                // As in `content_filter: violence`.
-                .filter(|reason| reason.split(':').next().is_some_and(|word| BAD_CHAT_ENDINGS.contains(&word)))
-                .or_else(|| text(&self.refusal).map(|_| "refusal".into())),
+                .filter(|reason| BAD_CHAT_ENDINGS.iter().any(|bad| reason.to_lowercase().contains(bad)))
+                .or_else(|| text(&self.refusal).map(|_| "refusal".into()))
+                .or_else(|| self.error.as_ref().map(|_| "error".into())),
         }
     }
 }

@@ -26,10 +26,11 @@ pub struct Body {
     usage: Option<Usage>,
     role: Option<String>,
     stop_reason: Option<Json>,
-    #[serde(alias = "finishReason")]
+    #[serde(alias = "finishReason", alias = "done_reason")]
     finish_reason: Option<Json>,
     status: Option<Json>,
     refusal: Option<Json>,
+    error: Option<Json>,
     /// Anthropic gives this where a response can be resumed.
     incomplete_content: Option<IgnoredAny>,
     choices: Option<Vec<Body>>,
@@ -116,6 +117,7 @@ impl Body {
         stop.finish_reason = stop.finish_reason.take().or(self.finish_reason.take());
         stop.status = stop.status.take().or(self.status.take());
         stop.refusal = stop.refusal.take().or(self.refusal.take());
+        stop.error = stop.error.take().or(self.error.take());
         let content = self.content.as_ref().map_or("null", |content| content.get());
         let unreadable = |error| invalid(format!("the turn's `content` is not valid: {error}"));
         Ok(match self {

@@ -118,9 +118,23 @@ async fn a_lost_session_is_replaced_and_only_a_404_has_the_call_sent_again() {
     assert_contains(up.call("desk_book", json!({})).await.error(200, "tool_failed"), "No valid session");
     up.call("desk_book", json!({})).await.data();
     assert_eq!(server.counts(), (4, 3));
+}
 
-    let endless = up.call("desk_book", json!({"status": 404, "answer": r#""detail":"no such room""#})).await;
-    assert_contains(endless.error(200, "tool_failed"), "no such room");
+#[tokio::test]
+async fn a_404_on_a_live_session_is_not_sent_again_whatever_it_says() {
+    let fleet = Fleet::new();
+    let server = Server::start(&fleet).await;
+    let up = up(&fleet).await;
+    let answers = [
+        r#""error":{"code":-32602,"message":"Checkout session cs_1 not found"}"#,
+        r#""error":{"code":-32001,"message":"Session not found"}"#,
+        r#""detail":"room not found""#,
+    ];
+    for (sent, answer) in answers.into_iter().enumerate() {
+        let refused = up.call("desk_book", json!({"status": 404, "answer": answer})).await;
+        assert_contains(refused.error(200, "tool_failed"), "not found");
+        assert_eq!(server.counts(), (sent + 1, 1), "{answer}");
+    }
 }
 
 #[tokio::test]

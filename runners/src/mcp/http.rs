@@ -35,6 +35,8 @@ const MOST_REQUESTS: usize = 1 << 16;
 /// A broken stream is resumed this often, so that a server's death shows within a second.
 const RESUMPTIONS: usize = 2;
 const FIRST_RESUMPTION: Duration = Duration::from_millis(100);
+const PING: &str = r#"{"jsonrpc":"2.0","id":"session-check","method":"ping"}"#;
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub type Error = StreamableHttpError<reqwest::Error>;
 type Headers = HashMap<HeaderName, HeaderValue>;
@@ -73,13 +75,17 @@ impl Client {
     ) -> Result<Option<Posted>, Failure> {
         let is_repeat = call.sent_at.set(0).is_err();
         *call.outcome.lock() = None;
+        let in_session = if has_session && !is_repeat { request.try_clone() } else { None };
         let mut response = request.send().await.map_err(|error| match error.url().cloned() {
             Some(url) => http::unanswered(&url, &error),
             None => Failure::new(FailureKind::Lost, http::root_cause(&error)),
         })?;
         if !response.status().is_success() {
             let mut failure = http::refusal(&mut response).await;
-            if has_session && response.status() == StatusCode::NOT_FOUND && !is_repeat && !is_about_the_call(&failure) {
+            if response.status() == StatusCode::NOT_FOUND
+                && let Some(request) = in_session
+                && is_session_lost(request, &failure).await
+            {
                 // The outcome, unless a new session can be opened for it.
                 call.fail(Failure { kind: FailureKind::Unreachable, ..failure });
                 return Ok(None);
@@ -126,11 +132,11 @@ impl Client {
     }
 }
 
-/// Whether a 404 is the answer to this request by its id, as from a tool that did not find a record.
-fn is_about_the_call(failure: &Failure) -> bool {
-    let answer: Value = failure.data.as_ref().and_then(|data| data.parse_as().ok()).unwrap_or_default();
-    let message = answer["error"]["message"].as_str();
-    answer["id"].is_number() && message.is_some_and(|message| !message.to_lowercase().contains("session"))
+/// A 404 may also come from a tool that ran and did not find a record. Only a lost session refuses a ping alike.
+async fn is_session_lost(request: reqwest::RequestBuilder, refusal: &Failure) -> bool {
+    let error = |failure: &Failure| failure.data.as_ref()?.parse_as::<Value>().ok()?.pointer("/error/message").cloned();
+    let Ok(mut answer) = request.body(PING).timeout(PING_TIMEOUT).send().await else { return false };
+    answer.status() == StatusCode::NOT_FOUND && error(&http::refusal(&mut answer).await) == error(refusal)
 }
 
 fn events(call: &Arc<Call>, response: Response) -> Events {

@@ -5,12 +5,14 @@ use std::{
     path::Path,
 };
 
-use base64::prelude::*;
 use parking_lot::Mutex;
 use toolfleet_protocol::{Json, Problem};
 use toolfleet_worker::{Scrubber, Secret};
 
-use super::secrets::{is_identifier, is_secret, is_token, names_a_secret};
+use super::{
+    credentials::credentials_in,
+    secrets::{is_identifier, is_secret, is_secret_url, is_token},
+};
 use crate::{
     dotenv::{is_variable_name, read_env_file},
     manifest::{Head, Mistake, interpret},
@@ -129,25 +131,18 @@ impl Environment {
     pub fn note(&self, name: &str, value: &str) {
         let url = url::Url::parse(value).ok().filter(url::Url::has_host);
         let guess = || match &url {
-            Some(url) => name.to_uppercase().contains("HOOK") || url.path().split('/').chain(url.query()).any(is_token),
+            Some(url) => is_secret_url(name, url),
             None => is_secret(name, value),
         };
         if self.declared_secret.get(name).copied().unwrap_or_else(guess) {
             self.keep_secret(value);
         }
-        url.inspect(|url| self.note_url(url));
+        self.secrets.lock().extend(credentials_in(value));
     }
 
     /// Keeps the credentials in a URL secret.
     pub fn note_url(&self, url: &url::Url) {
-        let decoded = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy();
-        url.query_pairs().filter(|(name, _)| names_a_secret(name)).for_each(|(_, key)| self.keep_secret(&key));
-        if let Some(password) = url.password() {
-            self.keep_secret(password);
-            self.keep_secret(&decoded(password));
-            // The HTTP client sends it as a Basic header.
-            self.keep_secret(&BASE64_STANDARD.encode(format!("{}:{}", decoded(url.username()), decoded(password))));
-        }
+        self.secrets.lock().extend(credentials_in(url.as_str()));
     }
 }
 
@@ -166,6 +161,19 @@ mod tests {
             ("TOKEN_URL", "https://example.test/token"),
             ("AUTHOR", "Ann Lee"),
             ("SORT_KEY", "created_at"),
+            ("MAX_TOKENS", "10000000"),
+            ("CONTEXT_TOKENS", "10000000"),
+            ("TOKEN_LIMIT", "10000000"),
+            ("PRIMARY_KEY_COLUMN", "order_number"),
+            ("SEARCH_KEY_FIELDS", "customer_name"),
+            ("TOKEN_ENCODING", "cl100k_base"),
+            ("COOKIE_DOMAIN", "example.test"),
+            ("SINCE", "20260101T120000Z"),
+            ("EXPORT", "invoices20260101"),
+            ("REPORT", "https://docs.google.com/spreadsheets/d/1Qm7xT2vLp9KdR4sYw8ZbN3cHf6/edit?gid=0"),
+            ("API", "https://example.test:8443/accounts/1f3c5e7a9b2d4f60/ann@corp?since=20260101T120000Z"),
+            ("REMOTE", "ssh://deployment@example.test/r.git"),
+            ("CONTACT", "mailto:ann.lee.jr@example.test"),
         ];
         plain.iter().for_each(|(name, value)| env.note(name, value));
         assert_eq!(env.secrets(), []);
@@ -173,13 +181,36 @@ mod tests {
             ("API_KEY", "open sesame"),
             ("BILLING", "sk_4eC39HqLyjWDarj"),
             ("SLACK_WEBHOOK_URL", "https://example.test/a"),
+            ("ALERTS", "https://hooks.example.test/services/T01/B02/4eC39HqLyjWDarj"),
+            ("BASE_URL", "https://example.test/v3/1f3c5e7a9b2d4f60"),
+            ("DB_PASSWORD_PROD", "12345678"),
             ("ODD", "anything"),
         ];
         for (name, value) in secret {
             env.note(name, value);
             assert!(env.secrets().contains(&Secret::new(value)), "{name}");
         }
-        env.note("DATABASE", "postgres://app:hunter%402@db.example.test/app");
-        assert!(env.secrets().contains(&Secret::new("hunter@2")));
+    }
+
+    #[test]
+    fn the_credential_in_an_address_or_connection_string_is_secret() {
+        for (value, credential) in [
+            ("postgres://app:hunter%402@db.example.test/app", "hunter@2"),
+            ("https://ghp_4eC39HqLyjWDarj@example.test/o/r.git", "ghp_4eC39HqLyjWDarj"),
+            ("https://4eC39HqLyjWDarj:x-oauth-basic@example.test", "4eC39HqLyjWDarj"),
+            ("mongodb://app:hunter-two-pass@h1:27017,h2:27017/db?authSource=accounts", "hunter-two-pass"),
+            ("redis://:open/ses#ame@cache:6379", "open/ses#ame"),
+            ("amqp://a:first-pass@h1,amqp://a:second-pass@h2", "second-pass"),
+            ("jdbc:postgresql://db/x?user=a&password=tr0ub4dor!x&ssl=true", "tr0ub4dor!x"),
+            ("jdbc:sqlserver://db:1433;user=ann@corp;password={open;sesame}", "open;sesame"),
+            ("Server=db;Password=correct horse battery;", "correct horse battery"),
+            ("host=db password='open sesame' user=app", "open sesame"),
+            ("cache:6380,password=open-sesame,ssl=True", "open-sesame"),
+            ("app:open-sesame@tcp(db:3306)/app", "open-sesame"),
+        ] {
+            let env = Environment::default();
+            env.note("UPSTREAM", value);
+            assert_eq!(env.mask(&format!("accounts: {credential}")), "accounts: [secret]", "{value}");
+        }
     }
 }

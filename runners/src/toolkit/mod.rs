@@ -1,5 +1,6 @@
 //! One entry of the tools folder, and all that a kind of tool may ask of it while loading.
 
+mod credentials;
 mod draft;
 mod env;
 mod load;

@@ -2,39 +2,74 @@
 
 /// The last letters of a word that names a credential, as in `APIKEY`.
 const ENDINGS: &str = "KEY TOKEN SECRET PASSWORD PASSWD PASSPHRASE CREDENTIAL COOKIE HOOK";
-const WORDS: &str = "APPID AUTHORIZATION BEARER DSN JWT PASS PAT PWD SIGNATURE";
+const WORDS: &str = "APPID AUTHORIZATION BEARER DSN JWT PASS PAT PWD SIG SIGNATURE";
 const IDS: &str = "ID IDS UUID GUID SID ARN";
 /// An id of one of these gives access.
 const SECRET_IDS: &str = "SECRET SESSION WEBHOOK";
 /// A last word that makes the name one of a setting, as in `TOKEN_TYPE`.
-const SETTINGS: &str = "ALGORITHM AUDIENCE DIR ENABLED FILE ISSUER METHOD MODE NAME PATH PREFIX PROVIDER SCHEME SCOPE \
-    SCOPES TTL TYPE VERSION";
+const SETTINGS: &str = "AGE ALGORITHM ALIAS ATTRIBUTE AUDIENCE BACKEND BUDGET BYTES CLAIM COL COLUMN COST COUNT DATE DAYS \
+    DIR DURATION ENABLED ENCODING EXPIRATION EXPIRES EXPIRY FIELD FILE FORMAT HOURS INTERVAL ISSUER LABEL LENGTH LIFETIME \
+    LIMIT LOCATION MECHANISM METHOD MINUTES MODE MS NAME ORDER PARAM PATH PATTERN POLICY PREFIX PROPERTY PROVIDER REGEX \
+    SCHEME SCOPE SECONDS SEPARATOR SIZE SOURCE STRATEGY SUFFIX THRESHOLD TIMEOUT TTL TYPE VERSION WINDOW";
+/// A word that makes the name one of an amount, as in `MAX_TOKENS`.
+const AMOUNTS: &str = "MAX MIN NUM PER";
 /// A last word for something that results name.
 const RESOURCES: &str = "ACCOUNT ADDRESS BASE BOARD BRANCH BUCKET BUILD CALENDAR CHANNEL CLUSTER COLLECTION COMMIT \
     DATABASE DATASET DB DEPLOYMENT DIGEST DOC DOCUMENT DOMAIN DRIVE EMAIL FOLDER GROUP HOST HOSTNAME IMAGE INDEX INSTANCE \
     MODEL NAMESPACE ORG ORGANIZATION PAGE PROJECT QUEUE REGION RELEASE REPO REPOSITORY REVISION SCHEMA SHA SHEET SLUG \
     SPACE SPREADSHEET SUBSCRIPTION TABLE TAG TEAM TENANT TOPIC USER USERNAME WORKSPACE ZONE";
 /// A word that makes the `KEY` after it one of data, unless the value looks generated.
-const DATA_KEYS: &str = "CACHE FOREIGN IDEMPOTENCY ISSUE OBJECT PARTITION PRIMARY PROJECT ROUTING SORT SPACE";
+const DATA_KEYS: &str = "CACHE DEDUP FOREIGN GROUP IDEMPOTENCY ISSUE JOIN LOOKUP MERGE OBJECT PARTITION PRIMARY PROJECT \
+    ROUTING ROW SHARD SORT SPACE UNIQUE";
 const PUBLIC_KEYS: &str = "PUBLIC PUBLISHABLE";
 /// How well-known services start their keys.
 const KEY_PREFIXES: &str = "sk- sk_ rk_ ghp_ gho_ ghs_ github_pat_ glpat- xoxb- xoxp- xapp- AIza eyJ";
+/// Sites whose links hold the ids of documents.
+const DOCUMENT_SITES: &str = "docs.google.com drive.google.com notion.so notion.site airtable.com figma.com github.com \
+    trello.com";
 const LONGEST_ID: usize = 256;
+const LONGEST_WORD: usize = 12;
 
 pub fn is_secret(name: &str, value: &str) -> bool {
     let is_path = value.contains('/') && std::path::Path::new(value).exists();
-    !is_path && !is_identifier(name, value) && (names_a_secret(name) || is_token(value))
+    !is_path
+        && !is_identifier(name, value)
+        && (looks_generated(value) || names_a_secret(name) && !is_about_keys(name, value))
+}
+
+/// Whether the address itself gives access, as a webhook's does.
+pub fn is_secret_url(name: &str, url: &url::Url) -> bool {
+    let host = url.host_str().unwrap_or_default();
+    let is_document = has(DOCUMENT_SITES, host.trim_start_matches("www.")) || host.ends_with(".notion.site");
+    let is_hook = url.as_str().contains("hook");
+    // An id follows the name of its kind, as in `/projects/ID`.
+    let is_id = |kind: &str| is_document || !is_hook && (kind == "d" || has_noun(RESOURCES, &kind.to_uppercase()));
+    let segments: Vec<_> = url.path().split('/').collect();
+    name.to_uppercase().contains("HOOK")
+        || segments.windows(2).any(|pair| is_token(pair[1]) && !is_timestamp(pair[1]) && !is_id(pair[0]))
+        || !is_document
+            && url
+                .query_pairs()
+                .any(|(name, value)| looks_generated(&name) || looks_generated(&value) && !is_identifier(&name, &value))
 }
 
 /// Whether a variable, header or parameter of this name usually holds a credential.
 pub fn names_a_secret(name: &str) -> bool {
     let words = words(name);
     let is_setting = match &words[..] {
-        [.., kind, key] if key == "KEY" => has(DATA_KEYS, kind),
-        [.., last] => has(SETTINGS, last),
-        [] => false,
+        [.., kind, key] if has_noun("KEY", key) => has(DATA_KEYS, kind),
+        [.., last] if has_noun(SETTINGS, last) => true,
+        _ => words.iter().any(|word| has(AMOUNTS, word)) && words.iter().any(|word| word == "TOKENS"),
     };
     !is_setting && !names_an_identifier(&words) && words.iter().any(|word| word == "AUTH" || is_credential(word))
+}
+
+/// Whether a variable counts tokens, or says where keys are kept, as `CONTEXT_TOKENS` and `KEY_VAULT_REGION` do.
+fn is_about_keys(name: &str, value: &str) -> bool {
+    let words = words(name);
+    let is_count = value.replace('_', "").parse::<u64>().is_ok() && words.iter().any(|word| word == "TOKENS");
+    let has_password = words.iter().any(|word| word.contains("PASS") || has("PWD SECRET", word));
+    is_count || !has_password && words.last().is_some_and(|last| has(RESOURCES, last))
 }
 
 /// Whether a variable says which thing or account is meant, however random it looks.
@@ -49,6 +84,21 @@ pub fn is_identifier(name: &str, value: &str) -> bool {
 pub fn is_token(text: &str) -> bool {
     let mixed = |run: &str| run.contains(char::is_numeric) && run.contains(char::is_alphabetic);
     text.split(|character: char| !character.is_ascii_alphanumeric()).any(|run| run.len() >= 12 && mixed(run))
+}
+
+/// Whether text holds a token that is neither a time nor a word with a number, such as `invoices2026`.
+fn looks_generated(text: &str) -> bool {
+    let is_word = |run: &str| {
+        let letters = run.trim_end_matches(|last: char| last.is_ascii_digit() || "TZ".contains(last));
+        letters.len() <= LONGEST_WORD && letters.bytes().skip(1).all(|byte| byte.is_ascii_lowercase())
+    };
+    let has_prefix = KEY_PREFIXES.split(' ').any(|prefix| text.starts_with(prefix));
+    let mut runs = text.split(|character: char| !character.is_ascii_alphanumeric());
+    runs.any(|run| is_token(run) && (has_prefix || !is_word(run)))
+}
+
+fn is_timestamp(text: &str) -> bool {
+    text.chars().all(|character| !character.is_alphabetic() || "TZ".contains(character))
 }
 
 fn names_an_identifier(words: &[String]) -> bool {
@@ -67,6 +117,10 @@ fn is_credential(word: &str) -> bool {
 
 fn has(list: &str, word: &str) -> bool {
     list.split(' ').any(|listed| listed == word)
+}
+
+fn has_noun(list: &str, word: &str) -> bool {
+    has(list, word) || word.strip_suffix('S').is_some_and(|singular| has(list, singular))
 }
 
 /// The words of `API_KEY`, `x-api-key` or `apiKey`, in upper case.

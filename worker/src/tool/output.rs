@@ -269,9 +269,9 @@ mod tests {
 
         #[test]
         fn a_password_that_is_a_word_is_masked_only_as_a_whole_word(piece in 1..40usize) {
-            let text = "postgresql, mypostgres, postgres_fdw, app:postgres@db, postgres";
+            let text = "postgresql, mypostgres, postgres_fdw, postgres://app:postgres@db, postgres";
             let said = joined(&chunks_of(text.as_bytes(), piece, &["postgres"]));
-            prop_assert_eq!(said, b"postgresql, mypostgres, postgres_fdw, app:[secret]@db, [secret]");
+            prop_assert_eq!(said, b"postgresql, mypostgres, postgres_fdw, postgres://app:[secret]@db, [secret]");
         }
 
         #[test]

@@ -104,7 +104,30 @@ impl Scrubber {
             Some(BASE64_STANDARD.encode(self.changed(&BASE64_STANDARD.decode(base64).ok()?)?))
         });
         let Some(masked) = self.changed(json.as_str().as_bytes()) else { return json };
-        Json::from_slice(&masked).unwrap_or_else(|_| with_quoted_masks(&masked))
+        Json::from_slice(&masked).unwrap_or_else(|_| self.by_value(json.as_str()))
+    }
+
+    /// Masks each string and number on its own, for when a match cuts through a number, an escape or punctuation.
+    fn by_value(&self, json: &str) -> Json {
+        let secrets = self.find(json.as_bytes());
+        let (mut rewritten, mut copied) = (String::new(), 0);
+        for value in strings_and_numbers(json.as_bytes()) {
+            let later = &secrets[secrets.partition_point(|secret| secret.end <= value.start)..];
+            let touching = &later[..later.partition_point(|secret| secret.start < value.end)];
+            let (Some(first), Some(last)) = (touching.first(), touching.last()) else { continue };
+            let text = &json[value.clone()];
+            let masked = match text.starts_with('"') {
+                true if value.start < first.start && last.end < value.end => {
+                    serde_json::from_str(text).map_or_else(|_| MASK.into(), |text| self.text(text))
+                }
+                // Some of a number's digits are no secret.
+                false if value.start < first.start || first.end < value.end => continue,
+                _ => MASK.into(),
+            };
+            rewritten.extend([&json[copied..value.start], Json::of(&masked).as_str()]);
+            copied = value.end;
+        }
+        (rewritten + &json[copied..]).parse().expect("values were replaced by strings")
     }
 
     fn changed(&self, bytes: &[u8]) -> Option<Vec<u8>> {
@@ -135,16 +158,16 @@ impl Scrubber {
     /// Where each secret starts that `bytes` may end in the middle of. One that is foreign, or in base64, needs
     /// its whole head.
     pub(super) fn unfinished<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = usize> {
+        let window = move |length: usize| bytes.len().saturating_sub(length + ":/".len());
         let own = self.own.iter().flat_map(move |secret| {
             secret.spellings().iter().flat_map(move |own| {
-                let (first, from) = (own.bytes()[0], bytes.len().saturating_sub(own.bytes().len()));
+                let (first, from) = (own.bytes()[0], window(own.bytes().len()));
                 let shortest = if secret.expose().as_bytes()[0] == first { 1 } else { HEAD };
                 let starts = memchr::memchr_iter(first, &bytes[from..]).map(move |at| (from + at, own));
                 starts.filter(move |(at, _)| bytes.len() - at >= shortest)
             })
         });
-        let known =
-            self.known.iter().flat_map(|known| known.candidates(bytes, bytes.len().saturating_sub(known.longest)));
+        let known = self.known.iter().flat_map(|known| known.candidates(bytes, window(known.longest)));
         own.chain(known).filter(|(at, spelling)| may_become(&bytes[*at..], spelling)).map(|(at, _)| at)
     }
 }
@@ -152,8 +175,9 @@ impl Scrubber {
 /// Past the head, only the breaks between words are compared: they let ordinary text go, and tell little of a secret.
 fn may_become(start: &[u8], spelling: &Spelling) -> bool {
     let word_break = |byte: &u8| Some(*byte).filter(|byte| byte.is_ascii_whitespace() || *byte == b'"');
-    // Only the byte after a word tells whether it is whole.
-    start.len() < spelling.bytes().len() + usize::from(spelling.is_word)
+    // Only the bytes after a word tell whether it is whole, and no URL's scheme.
+    let is_undecided = |after: &[u8]| spelling.is_word && matches!(after, b"" | b":" | b":/");
+    start.get(spelling.bytes().len()..).is_none_or(is_undecided)
         && start.iter().zip(head(spelling.bytes())).all(|(said, secret)| said == secret)
         && start.iter().zip(spelling.bytes()).all(|(said, secret)| word_break(said) == word_break(secret))
 }
@@ -178,16 +202,17 @@ pub fn masked(bytes: &[u8], mut from: usize, secrets: &[Range<usize>]) -> Vec<u8
     masked
 }
 
-/// A secret that stood as a number leaves no valid JSON behind, until its mask is a string.
-fn with_quoted_masks(json: &[u8]) -> Json {
-    let text = String::from_utf8_lossy(json);
-    let (mut quoted, mut from, mut is_in_string) = (String::new(), 0, false);
-    for end in quotes(json, 0..json.len()).chain([json.len()]) {
-        let part = String::from_utf8_lossy(&json[from..end]);
-        quoted += &if is_in_string { part.into_owned() } else { part.replace(MASK, Json::of(MASK).as_str()) };
-        (from, is_in_string) = (end, !is_in_string);
-    }
-    quoted.parse().unwrap_or_else(|_| Json::of(&text))
+/// Where the strings, with their quotes, and the numbers of valid JSON are.
+fn strings_and_numbers(json: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let next = |from: usize| {
+        let start = from + json[from..].iter().position(|byte| matches!(byte, b'"' | b'-' | b'0'..=b'9'))?;
+        let end = match json[start] {
+            b'"' => quotes(json, start + 1..json.len()).next()? + 1,
+            _ => start + json[start..].iter().take_while(|byte| b"0123456789+-.eE".contains(byte)).count(),
+        };
+        Some(start..end)
+    };
+    std::iter::successors(next(0), move |value| next(value.end))
 }
 
 /// Gives `rewrite` each string in which `mark` ends, and puts what it returns in that string's place.
@@ -247,7 +272,15 @@ mod tests {
     #[test]
     fn a_word_is_masked_only_where_it_is_whole() {
         let scrubber = scrubber(&["postgres", "hunter2", "12345678"]);
-        for kept in ["postgresql 16", "libpostgres", "postgres_fdw", "hunter22", "9123456789", "cG9zdGdyZXNxbA=="] {
+        for kept in [
+            "postgresql 16",
+            "postgres://db",
+            "libpostgres",
+            "postgres_fdw",
+            "hunter22",
+            "9123456789",
+            "cG9zdGdyZXNxbA==",
+        ] {
             assert_eq!(scrubber.text(kept.into()), kept);
         }
         for start in ["", "app:", r"a\n", "app%3A", r"\u003e", "\x1b[1;31m", "密码"] {
@@ -257,8 +290,23 @@ mod tests {
         assert_eq!(result, Json::of(&json!({"pin": "[secret]", "said": "\"[secret]", "at": 1712345678})));
     }
 
+    #[test]
+    fn json_keeps_its_shape_when_a_match_is_no_whole_value() {
+        let scrubber = scrubber(&["10000000", "n0t-Th3-Key", r#"{"k":"v4lue"}"#]);
+        let result = r#"[1.10000000,10000000e3,10000000,"a\n0t-Th3-Key n0t-Th3-Key",{"k":"v4lue"},true]"#;
+        let expected = r#"[1.10000000,10000000e3,"[secret]","a\n0t-Th3-Key [secret]",{"[secret]":"[secret]"},true]"#;
+        assert_eq!(scrubber.json(result.parse().unwrap()).as_str(), expected);
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn masked_json_is_still_an_object(text in "[a\"\\\\\n\u{1}é1]{0,12}", number: f64, from in 0..30usize, length in 8..20usize) {
+            let json = Json::of(&json!({"a": [text, number], "z": [text, -1.5e-30, null]}));
+            let secret: String = json.as_str().chars().skip(from).take(length).collect();
+            prop_assert!(scrubber(&[&secret]).json(json).parse_as::<serde_json::Value>().unwrap().is_object());
+        }
 
         #[test]
         fn a_key_is_masked_wherever_it_stands_in_base64(before in "[a-z:]{0,6}", key in "[!-~]{16,30}", after in "[a-z]{0,3}") {

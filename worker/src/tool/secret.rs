@@ -35,7 +35,7 @@ struct Inner {
 #[derive(Clone)]
 pub(super) struct Spelling {
     pub finder: Finder<'static>,
-    /// A password such as `postgres` is no secret within `postgresql`.
+    /// A password such as `postgres` is no secret within `postgresql` or `postgres://`.
     pub is_word: bool,
 }
 
@@ -73,7 +73,9 @@ impl Spelling {
 
     /// Whether it counts as the secret, where it was found in `bytes`.
     pub fn counts_at(&self, bytes: &[u8], at: usize) -> bool {
-        !self.is_word || starts_a_word(bytes, at) && !bytes.get(at + self.bytes().len()).is_some_and(is_in_word)
+        let after = &bytes[at + self.bytes().len()..];
+        !self.is_word
+            || starts_a_word(bytes, at) && !after.first().is_some_and(is_in_word) && !after.starts_with(b"://")
     }
 }
 

@@ -56,10 +56,31 @@ async fn an_error_that_escapes_a_read_fails_no_write_beside_it() {
         neighbours.start("gated", ".marks").await;
         let pid = up.call("pid", json!({})).await;
         for how in ways {
-            assert_contains(up.call("escape", json!({"how": how})).await.error(200, "tool_failed"), "boom");
+            // These have no frame in the tool's code, so they might be a neighbour's.
+            let is_in_doubt =
+                how == "socket" || (probes, how) == (NODE, "thread") || (probes, how) == (PYTHON, "late_exit");
+            let said = if is_in_doubt { "shares with others" } else { "boom" };
+            assert_contains(up.call("escape", json!({"how": how})).await.error(200, "tool_failed"), said);
         }
         assert_eq!(neighbours.release().await, TENANTS);
         assert_eq!(up.call("pid", json!({})).await.data(), pid.data());
+    }
+}
+
+#[tokio::test]
+async fn an_error_on_what_a_write_opened_is_not_blamed_on_it() {
+    let node = ("shared.mjs", include_str!("fixtures/javascript/shared.mjs"));
+    for tools in [node, ("shared.py", include_str!("fixtures/python/shared.py"))] {
+        let fleet = with_probes(tools, "tools.read = { effect = 'read', attempts = 1, timeout = '2s' }");
+        fleet.write("tools/kit/.marks", "");
+        let up = fleet.up().await;
+        let write = up.call("write", json!({})).detach().await;
+        until("the write to start", async || !fleet.read("tools/kit/.marks").is_empty()).await;
+        assert_contains(up.call("read", json!({"own": true})).await.error(200, "tool_failed"), "private");
+        let in_doubt = up.call("read", json!({"own": false})).await;
+        assert!(in_doubt.json["successful"] == false && !in_doubt.text.contains("private"), "{}", in_doubt.text);
+        fleet.write("tools/kit/gate", "");
+        assert_eq!(up.api().finished(&write).await["data"], "written");
     }
 }
 

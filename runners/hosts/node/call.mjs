@@ -43,12 +43,14 @@ export class Call {
   /**
    * @param {string} id
    * @param {import("./styles.mjs").Tool | undefined} tool
+   * @param {string} effect
    * @param {string} context
    * @param {() => void} onEnd
    */
-  constructor(id, tool, context, onEnd) {
+  constructor(id, tool, effect, context, onEnd) {
     this.#id = id;
     this.tool = tool;
+    this.isRead = effect === "Read";
     this.#onEnd = onEnd;
     this.#contextText = context;
   }
@@ -179,7 +181,7 @@ function failureText(error) {
  * @param {string | undefined} tool
  * @param {any} error
  */
-function logPlace(tool, error) {
+export function logPlace(tool, error) {
   const frames = String(error?.stack).match(/^ +at .*/gm) ?? [];
   const own = frames.filter((frame) => !/node:|toolfleet-host-/.test(frame)).slice(0, 5);
   if (own.length) console.error(`${tool} threw`, own.map((frame) => frame.trim()).join(", "));

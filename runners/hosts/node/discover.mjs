@@ -6,13 +6,13 @@ import { origin } from "./call.mjs";
 import { created } from "./composio.mjs";
 import { bind, NO_CALL, registryContext } from "./factories.mjs";
 import { describe, Failure } from "./failure.mjs";
-import { agentAsksFor } from "./gates.mjs";
+import { askedByAgents } from "./gates.mjs";
 import { schemaOf } from "./schema.mjs";
 import { recognise } from "./styles.mjs";
 
 /** @typedef {{path: string, export: string | null, construct: unknown, slug: string | null}} Module */
 /** @typedef {{file: string, line?: number, message: string}} Problem */
-/** @typedef {{name: string, value: any, tool: import("./styles.mjs").Gated, isRegistered?: boolean}} Candidate */
+/** @typedef {{name: string, variable?: string, value: any, tool: import("./styles.mjs").Gated, isRegistered?: boolean}} Candidate */
 /** @typedef {{module: Module, candidates: Candidate[], unbuilt: {maker: Function, message: string}[]}} Contents */
 
 const FACTORY = /^(?:create|make|build|get)(\w*?)Tools?(?:Descriptors?|kit)?$/;
@@ -43,14 +43,17 @@ export async function discover(modules, loader) {
   /** @type {string[]} The tools that are disabled or refused. */
   const withheld = [];
   const seen = new Set();
-  const { snapshot } = loader.report();
+  const namesOf = (/** @type {Candidate} */ it) => [it.name, it.tool.name ?? it.name, it.variable ?? it.name];
+  const names = all.flatMap(({ candidates }) => candidates.flatMap(namesOf));
+  const isAsked = askedByAgents(Object.values(loader.report().snapshot), names);
   for (const { module, candidates, unbuilt } of all) {
     const file = module.path;
     for (const { maker, message } of unbuilt) {
       const isBuiltElsewhere = all.some((other) => other.candidates.some(({ value }) => isMadeBy(value, maker)));
       if (!isBuiltElsewhere && !loader.isImported(file)) problems.push({ file, message });
     }
-    for (const { name, value, tool } of candidates.filter(({ value }) => module.slug || !seen.has(value))) {
+    for (const candidate of candidates.filter(({ value }) => module.slug || !seen.has(value))) {
+      const { name, variable, value, tool } = candidate;
       seen.add(value);
       if (tool.gates.isDisabled || tool.gates.refusal) withheld.push(name);
       if (tool.gates.isDisabled) continue;
@@ -60,9 +63,8 @@ export async function discover(modules, loader) {
         if (holder) throw new Error(`the name is taken by a tool in ${basename(holder.file)}`);
         const schema = await schemaOf(tool.schema, (specifier) => loader.importFrom(file, specifier));
         const description = typeof tool.description === "string" ? tool.description : undefined;
-        const isAsked = (/** @type {string} */ code) => agentAsksFor(code, tool.name ?? name);
-        tool.gates.needsApproval ||= Object.values(snapshot).some(isAsked);
-        found.push({ ...tool, name, description, schema, file });
+        tool.gates.needsApproval ||= isAsked(namesOf(candidate));
+        found.push({ ...tool, name, variable, description, schema, file });
       } catch (error) {
         problems.push({ file, message: `\`${name}\`: ${describe(error)}` });
       }
@@ -98,19 +100,20 @@ async function open(module, loader) {
   if (module.export && !chosen.length) throw new Error(`it does not export \`${module.export}\``);
   /** @type {Contents} */
   const contents = { module, candidates: [], unbuilt: [] };
-  const add = (/** @type {Candidate[]} */ more) => {
-    contents.candidates.push(...more.filter(({ value }) => contents.candidates.every((it) => it.value !== value)));
+  const add = (/** @type {string} */ variable, /** @type {Candidate[]} */ more) => {
+    const fresh = more.filter(({ value }) => contents.candidates.every((it) => it.value !== value));
+    contents.candidates.push(...fresh.map((candidate) => ({ ...candidate, variable })));
   };
   const makers = new Set();
   for (const [name, value] of chosen) {
-    if (typeof value !== "function") add(await ofObject(value, name === "default" ? stemOf(module.path) : name));
+    if (typeof value !== "function") add(name, await ofObject(value, name === "default" ? stemOf(module.path) : name));
   }
   for (const [name, maker] of chosen.filter(([name, value]) => isMaker(value, name, module))) {
     // One that the file has used itself, with its own arguments, is not used again.
     if (makers.has(maker) || contents.candidates.some(({ value }) => isMadeBy(value, maker))) continue;
     makers.add(maker);
     try {
-      add(await ofMaker(maker, name, module));
+      add(name, await ofMaker(maker, name, module));
     } catch (error) {
       if (module.construct !== null || error instanceof FactoryError) throw error;
       const advice = `import it in toolkit.toml with \`export = "${name}"\` and \`construct\``;

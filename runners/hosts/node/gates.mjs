@@ -17,7 +17,8 @@ const UNSUPPORTED = {
   suspendSchema: "set `approval = true` in toolkit.toml",
 };
 /** Where an agent of LangChain or the AI SDK lists the tools that wait for a person. */
-const AGENT_APPROVALS = /\b(?:interruptOn|toolApproval)\s*:\s*(\{)?/g;
+const AGENT_APPROVALS = /\b(interruptOn|toolApproval)["'\]]*\s*(?:[:=]\s*(\{)|([,}])|[:=(.[])/g;
+const STRING_OR_COMMENT = /("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|`[^`]*`)|\/\*[^]*?\*\/|(?<!\S)\/\/.*/g;
 
 /**
  * @typedef {object} Gates
@@ -46,17 +47,42 @@ function isSet(value) {
 }
 
 /**
- * Whether an agent in a file's code asks before it uses this tool. Settings that are not written out count for all.
- * @param {string} code
- * @param {string} name
+ * Tells whether an agent in the toolkit's files asks before it uses a tool. A setting that is not written out, or that
+ * cannot be traced to a tool, counts for all.
+ * @param {string[]} sources
+ * @param {string[]} known Every name of every tool.
+ * @returns {(names: string[]) => boolean}
  */
-export function agentAsksFor(code, name) {
-  return [...code.matchAll(AGENT_APPROVALS)].some((found) => {
-    if (!found[1]) return true;
-    const settings = code.slice(found.index + found[0].length).replace(/\/\*.*?\*\/|(?<=\s)\/\/[^\n]*/gs, "");
-    return split(settings).some((entry) => {
+export function askedByAgents(sources, known) {
+  const files = sources.map((code) => code.replace(STRING_OR_COMMENT, "$1"));
+  const asked = files.flatMap(askedKeys).map((key) => {
+    const meant = key === undefined ? [] : [key, ...files.flatMap((code) => wordsUnder(key, code))];
+    return meant.filter((name) => known.includes(name));
+  });
+  return (names) => asked.some((meant) => !meant.length || meant.some((name) => names.includes(name)));
+}
+
+/**
+ * @param {string} code
+ * @returns {(string | undefined)[]} `undefined` for what is not written out.
+ */
+function askedKeys(code) {
+  return [...code.matchAll(AGENT_APPROVALS)].flatMap(({ 0: text, 1: setting, 2: brace, 3: shorthand, index }) => {
+    if (shorthand && new RegExp(`\\bconst\\s+${setting}\\s*=\\s*\\{`).test(code)) return [];
+    if (!brace) return [undefined];
+    return split(code.slice(index + text.length)).flatMap((entry) => {
       const [, key, value = ""] = /^["']?([\w$-]+)["']?\s*:?\s*(.*)/s.exec(entry) ?? [];
-      return key === undefined || (key === name && !/^(?:false|["'](?:approved|not-applicable)["'])$/.test(value));
+      return /^(?:false|["'](?:approved|not-applicable)["'])$/.test(value) ? [] : [key];
     });
   });
+}
+
+/**
+ * An agent may know a tool by another name, as in `tools: { delete_file: remove }`.
+ * @param {string} key
+ * @param {string} code
+ */
+function wordsUnder(key, code) {
+  const entries = code.matchAll(new RegExp(`(?<![\\w$-])${key.replaceAll("$", "\\$&")}["']?\\s*:\\s*([\\w$.(]+)`, "g"));
+  return [...entries].flatMap(([, value]) => value.split(/[.(]/));
 }

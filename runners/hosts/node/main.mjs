@@ -1,5 +1,6 @@
 // The Node host: loads a toolkit's scripts, then runs their tools for a worker.
 
+import { Blame } from "./blame.mjs";
 import { Call } from "./call.mjs";
 import { discover } from "./discover.mjs";
 import { Loader } from "./loader.mjs";
@@ -10,6 +11,7 @@ import { flush, listen, send } from "./wire.mjs";
 const tools = new Map();
 /** @type {Map<string, Call>} */
 const running = new Map();
+const blame = new Blame();
 let hasLoaded = false;
 
 /** @param {{modules: import("./discover.mjs").Module[], snapshot: Record<string, string>}} request */
@@ -22,14 +24,19 @@ async function load({ modules, snapshot }) {
     return { name, description, input_schema: schema.json, connection, needs_approval: gates.needsApproval, file };
   });
   send("loaded", "0", JSON.stringify({ tools: described, problems, withheld, ...loader.report() }));
+  blame.sources = loader.report().snapshot;
   hasLoaded = true;
 }
 
-containErrors(() => hasLoaded);
+containErrors(blame, () => hasLoaded);
 
-listen(([kind, id, name, context, input]) => {
+listen(([kind, id, name, effect, context, input]) => {
   if (kind === "call") {
-    const call = new Call(id, tools.get(name), context, () => running.delete(id));
+    const call = new Call(id, tools.get(name), effect, context, () => {
+      running.delete(id);
+      blame.end(call);
+    });
+    blame.start(call);
     running.set(id, call);
     void call.perform(input);
   } else if (kind === "cancel") {

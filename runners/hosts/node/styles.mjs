@@ -19,7 +19,7 @@ import { modelOutput, resultContent, unlessFailed } from "./results.mjs";
  */
 
 /** @typedef {Recognised & {gates: import("./gates.mjs").Gates}} Gated */
-/** @typedef {Omit<Gated, "schema"> & {name: string, file: string, schema: import("./schema.mjs").Schema}} Tool */
+/** @typedef {Omit<Gated, "schema"> & {name: string, variable?: string, file: string, schema: import("./schema.mjs").Schema}} Tool */
 
 /**
  * @param {any} value

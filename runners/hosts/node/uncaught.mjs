@@ -8,14 +8,20 @@ const exit = process.exit.bind(process);
 /** A demo often ends in `process.exit`, or in an error once it has got no result. Neither is meant for the host. */
 const isAfterDemo = () => Object(origin.getStore()).skippedCall === true;
 
-/** @param {() => boolean} hasLoaded */
-export function containErrors(hasLoaded) {
+/**
+ * @param {import("./blame.mjs").Blame} blame
+ * @param {() => boolean} hasLoaded
+ */
+export function containErrors(blame, hasLoaded) {
+  /** @type {unknown} */
+  let lastExit;
+
   process.exit = /** @type {typeof exit} */ (
     (code) => {
       const call = runningCall();
       if (!call) return isAfterDemo() ? undefined : exit(code);
       const error = new Error(`the tool called process.exit(${code ?? ""})`);
-      call.fail(error);
+      blame.assign((lastExit = error), call);
       throw error;
     }
   );
@@ -29,14 +35,14 @@ export function containErrors(hasLoaded) {
       try {
         task();
       } catch (error) {
-        call.fail(error);
+        blame.assign(error, call);
       }
     });
   };
 
   process.on("uncaughtException", (error) => {
     const call = runningCall();
-    if (call) return call.fail(error);
+    if (call) return error === lastExit ? undefined : blame.assign(error, call);
     console.error(error);
     if (isAfterDemo()) return;
     // What all calls share, such as a connection made at the top level, may be broken now.
@@ -46,7 +52,7 @@ export function containErrors(hasLoaded) {
 
   process.on("unhandledRejection", (error) => {
     const call = runningCall();
-    if (call) call.fail(error);
+    if (call) blame.assign(error, call);
     else console.error("unhandled rejection:", error);
   });
 }

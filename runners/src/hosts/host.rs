@@ -127,7 +127,7 @@ impl Host {
             let (id, wanted) = (calls.last_id, Wanted { run: run.clone(), is_first, answer: Some(answer) });
             (!calls.has_ended).then(|| {
                 calls.wanted.insert(id, wanted);
-                (id, child.send(|line| wire::write_call(line, id, quoted, run.context(), arguments)))
+                (id, child.send(|line| wire::write_call(line, id, quoted, run, arguments)))
             })
         };
         let Some((id, position)) = sent else { return Err(child.failure_at(u64::MAX).await) };

@@ -3,7 +3,7 @@
 //! | To the host | From the host |
 //! | --- | --- |
 //! | `load 0` [`Load`] | `loaded 0` [`Loaded`] |
-//! | `call ID` name, context, arguments | `text`, `data`, `bytes` or `progress`, `ID` and the value; then `done ID` and the result, or `failed ID` [`Failed`] |
+//! | `call ID` name, effect, context, arguments | `text`, `data`, `bytes` or `progress`, `ID` and the value; then `done ID` and the result, or `failed ID` [`Failed`] |
 //! | `cancel ID` | `heard ID` at once, and `done` or `failed` when the work has stopped |
 //! | `cancel 0`, to see whether it still responds | `heard 0` |
 //! | | `retire 0`, after an error that belongs to no call |
@@ -21,7 +21,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toolfleet_protocol::{Failure, FailureKind, Json, Slug};
-use toolfleet_worker::Context;
+use toolfleet_worker::Run;
 
 use crate::resident::CallContext;
 
@@ -101,9 +101,9 @@ impl Load {
     }
 }
 
-pub fn write_call(line: &mut Vec<u8>, id: u64, name: &Json, context: &Context, arguments: &Json) {
-    write!(line, "call\t{id}\t{name}\t").expect("memory takes any write");
-    serde_json::to_writer(&mut *line, &CallContext::of(context)).expect("a context is JSON");
+pub fn write_call(line: &mut Vec<u8>, id: u64, name: &Json, run: &Run, arguments: &Json) {
+    write!(line, "call\t{id}\t{name}\t{:?}\t", run.effect()).expect("memory takes any write");
+    serde_json::to_writer(&mut *line, &CallContext::of(run.context())).expect("a context is JSON");
     line.push(b'\t');
     line.extend_from_slice(arguments.as_str().as_bytes());
 }

@@ -10,7 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-use toolfleet_protocol::{Agent, CallId, Event, EventLine, Failure, Json, Progress, Tenant, Timestamp, Trace};
+use toolfleet_protocol::{Agent, CallId, Effect, Event, EventLine, Failure, Json, Progress, Tenant, Timestamp, Trace};
 
 use super::{KnownSecrets, Secret, Storage, Store, Tool, output::Output, scrub::Scrubber};
 
@@ -72,6 +72,7 @@ pub struct Run(Arc<Shared>);
 struct Shared {
     context: Context,
     toolkit: String,
+    effect: Effect,
     /// Whether the result may hold what is one agent's, and so must not be cached for others.
     is_personal: AtomicBool,
     output: Output,
@@ -89,6 +90,7 @@ impl Run {
         Self(Arc::new(Shared {
             context,
             toolkit,
+            effect: tool.definition().effect,
             is_personal,
             output,
             stop: CancellationToken::new(),
@@ -110,6 +112,10 @@ impl Run {
         };
         lines.extend(EventLine::split(run.output().take().into()));
         (result, lines.iter().filter_map(|line| Event::parse(&line.0).expect("just written")).collect())
+    }
+
+    pub fn effect(&self) -> Effect {
+        self.0.effect
     }
 
     pub fn context(&self) -> &Context {

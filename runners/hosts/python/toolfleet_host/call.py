@@ -48,8 +48,9 @@ def _is_network(error: object, depth: int = 0) -> bool:
 class Call:
     """Has each field of the call's context as an attribute, such as `user_id` and `options`."""
 
-    def __init__(self, wire: Wire, wire_id: str, context: str) -> None:
+    def __init__(self, wire: Wire, wire_id: str, context: str, variable: str, effect: str) -> None:
         self._wire, self._id, self._context = wire, wire_id, context
+        self._variable, self._is_read, self._started = variable, effect == "Read", 0
         self.cancelled = False
 
     def __getattr__(self, name: str) -> Any:

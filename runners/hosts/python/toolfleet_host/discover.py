@@ -48,7 +48,7 @@ def discover(modules: list[Module], loader: Loader) -> tuple[list[tuple[Tool, st
                 is_enabled, needs_approval = gates.of(
                     item, _names(name, item, tool) | {module["slug"] or name}, module["path"]
                 )
-                tools += [replace(tool, needs_approval=needs_approval)] if is_enabled else []
+                tools += [replace(tool, needs_approval=needs_approval, variable=name)] if is_enabled else []
             if module["slug"] and len(tools) + sum(other is module for other, _, _ in candidates) > 2:
                 raise LoadError("`slug` needs one tool: choose it with `export`")
             for tool in (replace(tool, name=module["slug"] or tool.name) for tool in tools):

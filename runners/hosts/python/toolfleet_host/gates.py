@@ -5,6 +5,7 @@ read for such calls, besides the attributes of the tool itself.
 """
 
 import ast
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ APPROVALS = {"needs_approval", "requires_approval", "requires_confirmation", "re
 # An agent's or toolkit's list of the tools that wait for a person.
 APPROVAL_LISTS = {"interrupt_on", "requires_confirmation_tools"}
 APPROVAL_WRAPPERS = {"approval_required", "ApprovalRequiredToolset"}
+APPROVAL_MIDDLEWARE = "HumanInTheLoopMiddleware"
 SWITCHES = {"is_enabled", "enabled"}
 BY_AGENT, INSIDE = "give the tool only to the agents that may use it", "make the check inside the tool"
 BY_RATE = "set `rate` in toolkit.toml"
@@ -32,6 +34,9 @@ SETTINGS = APPROVALS | UNSUPPORTED.keys()
 # Except where a function is registered, these may be a tool's own fields, such as the credentials for its upstream.
 AMBIGUOUS = {"auth", "prepare"}
 COMPUTED = object()
+# Stands for a `**options` that is not written out.
+UNREAD = "**"
+UNSUPPORTED[UNREAD] = "write the settings out in the call"
 
 
 class Setting(NamedTuple):
@@ -39,7 +44,8 @@ class Setting(NamedTuple):
     value: Any
     tools: set[str]
     """The names in the statement. If none of them is a tool's, the setting is for every tool of its file."""
-    file: str
+    file: str | None
+    """`None` for every file."""
 
 
 class Gates:
@@ -54,7 +60,9 @@ class Gates:
     def of(self, tool: Any, names: set[str], file: str) -> tuple[bool, bool]:
         """Whether a tool is enabled, and whether it needs approval. Raises LoadError if it cannot be served."""
         stated = [(name, getattr(tool, name, None)) for name in sorted(SETTINGS - AMBIGUOUS)]
-        stated += [(it.name, it.value) for it in self._settings if it.tools & names or not it.tools and it.file == file]
+        stated += [
+            (it.name, it.value) for it in self._settings if it.tools & names or not it.tools and it.file in (file, None)
+        ]
         if any(name in SWITCHES and value is False for name, value in stated):
             self.withheld += names
             return False, False
@@ -69,7 +77,18 @@ class Gates:
 def _settings(tree: ast.Module, file: str, tools: set[str]) -> Iterator[Setting]:
     defined = {node.name for node in ast.walk(tree) if isinstance(node, Function)}
     subjects: dict[ast.AST, set[str]] = {}
+    constants = _constants(tree)
+    middleware = {APPROVAL_MIDDLEWARE} | {name for node in ast.walk(tree) if (name := _middleware_name(node))}
+    texts = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}
+    options = {key for node in ast.walk(tree) for key, _ in _entries(node, {})}
+    mentions_gate = bool((texts | options) & (SETTINGS - AMBIGUOUS - {"enabled"}))
+
+    def asked(listed: ast.expr) -> Iterator[Setting]:
+        return (Setting("needs_approval", True, names, None) for names in _listed(listed))
+
     for node in ast.walk(tree):
+        if isinstance(node, ast.Dict):
+            yield from (it for key, value in _entries(node, {}) if key in APPROVAL_LISTS for it in asked(value))
         if isinstance(node, Function):
             subjects.update(dict.fromkeys(node.decorator_list, {node.name}))
         elif isinstance(node, ast.Assign):
@@ -82,16 +101,61 @@ def _settings(tree: ast.Module, file: str, tools: set[str]) -> Iterator[Setting]
         # As in `tool(needs_approval=True)(send)`.
         subjects[node.func] = named
         callee = ast.unparse(node.func).partition("(")[0]
+        if callee.endswith("partial") and node.args:
+            callee = ast.unparse(node.args[0])
         is_about_tools = "tool" in callee.lower() or callee.endswith("add_function")
         if _names([node.func]) & APPROVAL_WRAPPERS:
             yield Setting("needs_approval", True, named & tools, file)
-        for keyword in node.keywords:
-            if keyword.arg in APPROVAL_LISTS:
-                yield from (Setting("needs_approval", True, it, file) for it in _listed(keyword.value))
-            elif keyword.arg in AMBIGUOUS | SWITCHES and not (is_about_tools and registered):
+        keywords = _keywords(node, constants)
+        if _names([node.func]) & middleware:
+            hidden = [value for key, value in keywords if key == UNREAD]
+            yield from (it for listed in node.args[:1] + hidden for it in asked(listed))
+        for key, value in keywords:
+            if key in APPROVAL_LISTS:
+                yield from asked(value)
+            elif key == UNREAD:
+                if is_about_tools and registered or mentions_gate and (is_about_tools or named):
+                    yield Setting(UNREAD, True, named, file)
+            elif key in AMBIGUOUS | SWITCHES and not (is_about_tools and registered):
                 continue
-            elif keyword.arg in SETTINGS and (is_about_tools or named and keyword.arg in APPROVALS):
-                yield Setting(keyword.arg, _literal(keyword.value), named, file)
+            elif key in SETTINGS and (is_about_tools or named and key in APPROVALS):
+                yield Setting(key, _literal(value), named, file)
+
+
+def _middleware_name(node: ast.AST) -> str | None:
+    """The name that an import or a subclass gives it."""
+    if isinstance(node, ast.ClassDef) and APPROVAL_MIDDLEWARE in _names(node.bases):
+        return node.name
+    return node.asname if isinstance(node, ast.alias) and node.name == APPROVAL_MIDDLEWARE else None
+
+
+def _constants(tree: ast.Module) -> dict[str, ast.expr]:
+    """The top-level names that are assigned once and otherwise only unpacked, so that nothing can have changed them."""
+    nodes = list(ast.walk(tree))
+    unpacked = {node.value for node in nodes if isinstance(node, ast.keyword) and node.arg is None}
+    uses = Counter(node.id for node in nodes if isinstance(node, ast.Name) and node not in unpacked)
+    uses.update(node.arg for node in nodes if isinstance(node, ast.arg))
+    assigned = [(name, it.value) for it in tree.body if isinstance(it, ast.Assign) for name in _names(it.targets)]
+    return {name: value for name, value in assigned if uses[name] == 1}
+
+
+def _keywords(call: ast.Call, constants: dict[str, ast.expr]) -> list[tuple[str, ast.expr]]:
+    """A call's keyword arguments, with those that it unpacks."""
+    return [
+        pair for it in call.keywords for pair in ([(it.arg, it.value)] if it.arg else _entries(it.value, constants))
+    ]
+
+
+def _entries(node: Any, constants: dict[str, ast.expr]) -> list[tuple[str, ast.expr]]:
+    """The keys and values of a dict."""
+    if isinstance(node, ast.Name) and node.id in constants:
+        return _entries(constants[node.id], {})
+    if isinstance(node, ast.Call) and _names([node.func]) == {"dict"} and not node.args:
+        return _keywords(node, constants)
+    if not isinstance(node, ast.Dict):
+        return [(UNREAD, node)]
+    pairs = zip(map(_literal, node.keys), node.values, strict=True)
+    return [(key if isinstance(key, str) else UNREAD, value) for key, value in pairs]
 
 
 def _listed(node: ast.expr) -> list[set[str]]:

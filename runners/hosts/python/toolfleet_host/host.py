@@ -10,6 +10,7 @@ from functools import partial
 from types import GeneratorType
 from typing import Any, NamedTuple
 
+from .blame import Blame
 from .call import Call, Failure, running
 from .discover import discover
 from .loader import Loader, is_own_file
@@ -28,8 +29,9 @@ class Running(NamedTuple):
 
 
 class Host:
-    def __init__(self, wire: Wire, tools: list[Tool]) -> None:
+    def __init__(self, wire: Wire, tools: list[Tool], sources: dict[str, str]) -> None:
         self._wire = wire
+        self._blame = Blame(sources)
         self._tools = {dumps(tool.name): tool for tool in tools}
         self._threads = Threads()
         self._calls: dict[str, Running] = {}
@@ -58,14 +60,14 @@ class Host:
             if entry := self._calls.get(call_id):
                 _cancel(entry)
 
-    def _start(self, call_id: str, name: str, context: str, arguments: str) -> None:
-        call, tool = Call(self._wire, call_id, context), self._tools.get(name)
-        finish = partial(self._finish, call_id)
+    def _start(self, call_id: str, name: str, effect: str, context: str, arguments: str) -> None:
+        tool = self._tools.get(name)
         if tool is None:
-            self._send(
-                call_id, name, None, Failure("rejected", "the tool did not load when its host was started again")
-            )
-        elif tool.is_async:
+            failure = Failure("rejected", "the tool did not load when its host was started again")
+            return self._send(call_id, name, None, failure)
+        call, finish = Call(self._wire, call_id, context, tool.variable, effect), partial(self._finish, call_id)
+        self._blame.start(call)
+        if tool.is_async:
             task = self._loop.create_task(_run_async(tool, arguments, call))
             task.add_done_callback(
                 lambda task: finish(None, asyncio.CancelledError()) if task.cancelled() else finish(*task.result())
@@ -79,18 +81,19 @@ class Host:
 
     def _finish(self, call_id: str, result: object, error: BaseException | None) -> None:
         if entry := self._calls.pop(call_id, None):
+            self._blame.end(entry.call)
             self._send(call_id, entry.name, result, error)
 
-    def _fail(self, call: Call, error: BaseException) -> None:
+    def _fail(self, opener: Call, error: BaseException) -> None:
         """Ends a call for an error that no code awaits, and stops the rest of its work. Any thread may call this."""
+        call, told = self._blame.assign(opener, error) or (None, None)
+        if told is not error:
+            _log_place("a callback", error)
         # A cancelled call ends only when its work has stopped.
-        if call.cancelled:
-            return
-        if entry := self._calls.pop(call._id, None):
-            self._send(call._id, entry.name, None, error)
+        if call and not call.cancelled and (entry := self._calls.pop(call._id, None)):
+            self._blame.end(call)
+            self._send(call._id, entry.name, None, told)
             self._loop.call_soon_threadsafe(_cancel, entry)
-        else:
-            _log_place("a finished call", error)
 
     def _send(self, call_id: str, name: str, result: object, error: BaseException | None) -> None:
         try:
@@ -179,4 +182,4 @@ def main() -> None:
         for tool, file in found
     ]
     wire.send("loaded", "0", dumps({"tools": described, "problems": problems, "withheld": withheld, **loader.report()}))
-    Host(wire, [tool for tool, _ in found]).serve()
+    Host(wire, [tool for tool, _ in found], loader.snapshot).serve()

@@ -22,6 +22,8 @@ class Tool:
     """Raises ValueError for arguments that do not fit."""
     line: int | None = None
     needs_approval: bool = False
+    variable: str = ""
+    """The top-level name under which its file has it."""
 
     def start(self, text: str) -> Any:
         try:

@@ -1,4 +1,4 @@
-"""Turns an error that escapes a tool's thread, task or callback into the failure of the call that started it."""
+"""Reports an error that escapes a tool's thread, task or callback, with the call that started it."""
 
 import asyncio
 import os

@@ -5,6 +5,7 @@ import dataclasses
 import datetime
 import enum
 import json
+import marshal
 import math
 import os
 import re
@@ -21,10 +22,13 @@ MISSING = ("NAType", "NaTType")
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
-def dumps(value: object) -> str:
+def dumps(value: Any) -> str:
     try:
         # Most values are plain already, and the encoder is much faster than a walk in Python.
         text = _encode(value)
+        if "[" in text:
+            # The encoder takes a named tuple for a list, while this refuses every subclass.
+            marshal.dumps(value)
         if not CONVERTED_KEY.search(text):
             return text
     except (TypeError, ValueError):
@@ -42,13 +46,16 @@ def _plain(value: Any) -> object:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, (list, tuple)):
+        names = getattr(value, "_fields", None) or getattr(value, "__match_args__", None)
+        if names and len(names) == len(value):
+            return _object(zip(names, value, strict=True))
         return [_plain(item) for item in value]
     if type(value) is dict and set(map(type, value)) <= {str}:
         return {key: item if type(item) is str else _plain(item) for key, item in value.items()}
     if isinstance(value, (datetime.date, datetime.time)) and type(value).__name__ not in MISSING:
         return value.isoformat()
     if isinstance(value, Mapping):
-        return _object(value.items())
+        return _object(value.multi_items() if hasattr(value, "multi_items") else value.items())
     if isinstance(value, Decimal):
         return f"{MARK}{value}" if value.is_finite() else None
     if type(value).__name__ in MISSING:
@@ -87,6 +94,15 @@ def _simpler(value: Any) -> object:
         return value.tolist()
     if hasattr(value, "columns") and hasattr(value, "to_dict"):
         return value.to_dict()
+    if hasattr(value, "headers") and (hasattr(value, "status_code") or hasattr(value, "status")):
+        raise TypeError(f"a {type(value).__name__} has no JSON form: check its status, and return its body")
+    if hasattr(value, "get_payload"):
+        # An email. HTTP headers have the same class, and no body.
+        return value.as_string() if value.get_payload() else _object(value.items())
+    if hasattr(value, "tag") and hasattr(value, "attrib"):
+        raise TypeError("an XML element has no JSON form: return its text")
+    if isinstance(names := getattr(value, "_fields", None), tuple) and isinstance(value, Iterable):
+        return _object(zip(names, value, strict=True))
     if hasattr(value, "keys") and hasattr(value, "__getitem__"):
         # A database's row. Its columns may share a name.
         return _object(zip(value.keys(), value, strict=True)) if type(value).__name__ == "Row" else dict(value)

@@ -138,8 +138,11 @@ async fn a_gate_is_obeyed_or_its_tool_is_refused() {
     let sandbox = with_fixtures("javascript", &["gated.mjs"]);
     link_packages(&sandbox, "node_modules");
     let tools = load_gated(&sandbox, ["`picky`: its `isEnabled`", "`guarded`: its `outputGuardrails`"]).await;
-    assert_eq!(tools.slugs(), ["always", "lifted", "look", "mail", "mastra", "never", "pay", "sometimes", "wrapped"]);
-    assert_eq!(needing_approval(&tools), ["always", "mail", "mastra", "sometimes", "wrapped"]);
+    assert_eq!(
+        tools.slugs(),
+        ["always", "lifted", "look", "mail", "mastra", "never", "pay", "remove", "short", "sometimes", "wrapped"]
+    );
+    assert_eq!(needing_approval(&tools), ["always", "mail", "mastra", "remove", "short", "sometimes", "wrapped"]);
     assert!(tools.failure("pay", "{}").await.message.contains("asks for approval only for some calls"));
 }
 

@@ -33,13 +33,13 @@ in_both_hosts!(
     calls_keep_their_version_through_edits,
 );
 
-/// Loads a toolkit whose manifest lifts one tool's gate, and of which two tools must be refused.
-async fn load_gated(sandbox: &Sandbox, refusals: [&str; 2]) -> Tools {
+/// Loads a toolkit whose manifest lifts one tool's gate, and of which some tools must be refused.
+async fn load_gated<const N: usize>(sandbox: &Sandbox, refusals: [&str; N]) -> Tools {
     sandbox.write("kit/toolkit.toml", "defaults.approval = false\ntools.lifted.approval = false");
     let tools = Tools(sandbox.folder().load().await);
     let problems = &tools.0.problems;
     let is_reported = |refusal: &&str| problems.iter().any(|problem| problem.message.starts_with(refusal));
-    assert!(problems.len() == 2 && refusals.iter().all(is_reported), "{problems:?}");
+    assert!(problems.len() == N && refusals.iter().all(is_reported), "{problems:?}");
     tools
 }
 

@@ -105,6 +105,9 @@ async fn values_arrive_and_leave_whole() {
     let odd = json!({"once": [1, 2], "missing": [null, null, null], "keys": {"2030-01-07": 1, "0.10": 2, "null": 3},
         "row": {"id": 7}, "cut \u{fffd}": "\u{fffd}"});
     assert_eq!(tools.data("odd", "{}").await, odd);
+    assert_eq!(tools.data("rows", "{}").await, json!([{"city": "Rome"}]));
+    assert_eq!(tools.data("mail", "{}").await, "To: ann\n\nHello");
+    assert!(tools.failure("response", "{}").await.message.contains("a Response has no JSON form"));
     assert_eq!(tools.data("colliding", "{}").await, json!([[1, "number"], ["1", "text"]]));
     assert_eq!(tools.run("vast", "{}").await.0.unwrap().as_str(), format!("1{}", "0".repeat(5000)));
 }
@@ -120,16 +123,20 @@ async fn an_error_that_langchain_handles_is_still_a_failure() {
         assert_eq!((failure.kind, failure.message.trim_end_matches('!')), (FailureKind::Failed, "no such city"));
     }
     assert_eq!(tools.failure("handled", json!({"city": "Rome", "days": "x"})).await.message, "bad");
-    assert_eq!(needing_approval(&tools), ["command"]);
+    assert_eq!(needing_approval(&tools), ["command", "worded"]);
 }
 
 #[tokio::test]
 async fn a_gate_is_obeyed_or_its_tool_is_refused() {
     let sandbox = with_fixtures("python", &["gated.py"]);
     link_packages(&sandbox, ".venv");
-    let tools = load_gated(&sandbox, ["`picky`: its `is_enabled`", "`guarded`: its `tool_input_guardrails`"]).await;
-    assert_eq!(tools.slugs(), ["always", "lifted", "never", "sometimes"]);
-    assert_eq!(needing_approval(&tools), ["always", "sometimes"]);
+    let tools = load_gated(
+        &sandbox,
+        ["`picky`: its `is_enabled`", "`guarded`: its `tool_input_guardrails`", "`unread`: its `**`"],
+    )
+    .await;
+    assert_eq!(tools.slugs(), ["always", "lifted", "never", "sometimes", "unpacked"]);
+    assert_eq!(needing_approval(&tools), ["always", "sometimes", "unpacked"]);
 }
 
 #[tokio::test]

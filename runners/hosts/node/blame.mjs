@@ -1,0 +1,99 @@
+// Decides which call an error belongs to when no code awaits it.
+//
+// Node tells only which call opened the socket, timer or thread that the error came from. Any call that has run since
+// may have left a callback there, so the owner is the only one of them whose tool can reach the code that threw.
+
+import { logPlace } from "./call.mjs";
+import { Failure } from "./failure.mjs";
+
+/** @typedef {import("./call.mjs").Call} Call */
+/** @typedef {{file: string, line: number, name?: string, words: Set<string>}} Statement */
+
+const IN_DOUBT = "an error that nothing handled came from code that this call shares with others: see the worker's log";
+const DECLARED = /^(?:export\s+)?(?:default\s+)?(?:async\s+)?(?:const|let|var|class|function\s*\*?)\s*([\w$]+)/;
+
+export class Blame {
+  /** @type {Map<Call, number>} When each running call started, counted in calls. */
+  #running = new Map();
+  /** @type {WeakMap<Call, number>} */
+  #started = new WeakMap();
+  /** @type {Map<Call["tool"], number>} When each tool's latest call ended. */
+  #ended = new Map();
+  #now = 0;
+  /** @type {Statement[] | undefined} */
+  #statements;
+  /** @type {Record<string, string>} The toolkit's own files. */
+  sources = {};
+
+  /** @param {Call} call */
+  start(call) {
+    this.#running.set(call, ++this.#now);
+  }
+
+  /** @param {Call} call */
+  end(call) {
+    this.#started.set(call, this.#running.get(call) ?? 0);
+    this.#running.delete(call);
+    this.#ended.set(call.tool, this.#now);
+  }
+
+  /**
+   * Fails the error's owner. In doubt no write fails, and no call is told the error.
+   * @param {unknown} error
+   * @param {Call | undefined} opener
+   */
+  assign(error, opener) {
+    const mayHaveThrown = this.#toolsReaching(error);
+    const since = (opener && (this.#running.get(opener) ?? this.#started.get(opener))) ?? 0;
+    const running = [...this.#running.keys()].filter((call) => mayHaveThrown(call.tool));
+    const hasEnded = [...this.#ended].some(([tool, at]) => at >= since && mayHaveThrown(tool));
+    if (opener && running.length === 1 && !hasEnded) return running[0].fail(error);
+    logPlace("a callback", error);
+    // Code that no call opened may be a background job's.
+    const likeliest = opener && (mayHaveThrown(opener.tool) ? opener : running.length === 1 ? running[0] : undefined);
+    if (likeliest?.isRead) likeliest.fail(new Failure("transient", IN_DOUBT));
+  }
+
+  /**
+   * Follows names outward from the top-level statement that threw. A tool that cannot be placed is not ruled out.
+   * @param {any} error
+   * @returns {(tool: Call["tool"]) => boolean}
+   */
+  #toolsReaching(error) {
+    const all = (this.#statements ??= Object.entries(this.sources).flatMap(([file, code]) => statements(file, code)));
+    const frames = [
+      ...String(error?.stack).matchAll(/^ +at (?:.*?\()?(?:async )?(?:file:\/\/)?(\/.*?)(?:\?.*)?:(\d+):\d+\)?$/gm),
+    ];
+    const isIn = (/** @type {string} */ file, /** @type {string} */ path) => path === file || path === encodeURI(file);
+    const thrower = frames
+      .map(([, path, line]) => all.findLast((it) => isIn(it.file, path) && it.line <= Number(line)))
+      .find(Boolean);
+    if (!thrower) return () => true;
+    const reaching = new Set([thrower]);
+    for (const { name } of reaching) {
+      for (const other of all) if (name && other.words.has(name)) reaching.add(other);
+    }
+    const declares = (/** @type {Statement[]} */ some, /** @type {Call["tool"]} */ tool) =>
+      some.some(({ name }) => name && name === tool?.variable);
+    // A statement without a name, such as `socket.on(...)`, may serve any tool.
+    if ([...reaching].some(({ name }) => !name)) return () => true;
+    return (tool) => declares([...reaching], tool) || !declares(all, tool);
+  }
+}
+
+/**
+ * Node offers no parser, so a statement is taken to start at each line that is not indented.
+ * @param {string} file
+ * @param {string} code
+ * @returns {Statement[]}
+ */
+function statements(file, code) {
+  let next = 1;
+  return code.split(/\n(?=[\w$])/).flatMap((text) => {
+    const line = next;
+    next += text.split("\n").length;
+    // These only pass names on, unless they change them.
+    if (/^(?:import\b|export\s*\{)/.test(text) && !/\bas\b/.test(text)) return [];
+    return [{ file, line, name: DECLARED.exec(text)?.[1], words: new Set(text.match(/[\w$]+/g)) }];
+  });
+}

@@ -167,7 +167,7 @@ impl Scrubber {
                 starts.filter(move |(at, _)| bytes.len() - at >= shortest)
             })
         });
-        let known = self.known.iter().flat_map(|known| known.candidates(bytes, window(known.longest)));
+        let known = self.known.iter().flat_map(move |known| known.candidates(bytes, window(known.longest)));
         own.chain(known).filter(|(at, spelling)| may_become(&bytes[*at..], spelling)).map(|(at, _)| at)
     }
 }

@@ -129,7 +129,10 @@ impl Owner {
         let has_status = |key: &Key| status.is_none_or(|it| it == self.state.calls.get(*key).summary.state.status);
         match self.state.calls.key(id).filter(has_status) {
             Some(key) => Answer::Ended(self.end_because(key, why)),
-            None => Answer::Found(self.locate(id)),
+            None => {
+                self.confirm_ownership();
+                Answer::Found(self.locate(id))
+            }
         }
     }
 

@@ -1,0 +1,258 @@
+//! The checker. It follows the pages as they are synced, with none of the state machine's code, and panics at a broken
+//! promise.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use toolfleet_partition::{Accept, Endings, Entry, Header, PageHeader, Payload, Record, Settings, TenantId};
+use toolfleet_protocol::{CallId, Class, Code, Effect, Slug, Status, Timestamp};
+
+use crate::{executor::now, store::Message, world::CLOCK_SKEW};
+
+/// What an ending says if a write ran, or may have.
+pub const MAY_HAVE_RUN: &str = "may have taken effect";
+/// How long a durable ending stays readable, however short room is.
+const LEAST_AGE: Duration = Duration::from_secs(2);
+static IS_TRACING: LazyLock<bool> = LazyLock::new(|| std::env::var_os("TRACE").is_some());
+
+pub struct Model {
+    settings: Settings,
+    /// Every call that was ever stored, in that order.
+    pub calls: Vec<Call>,
+    pub header: PageHeader,
+    pub endings: BTreeMap<Slug, Endings>,
+    /// Each with the page that says so.
+    pub erased: BTreeMap<TenantId, u64>,
+    /// Counts the pages, and the losses of the stream.
+    pub changes: u64,
+    pub changed_at: Timestamp,
+    /// Which kinds of entry and of event the schedule has reached.
+    pub reached: BTreeSet<&'static str>,
+    pages: BTreeMap<u64, Bytes>,
+    /// The payloads of refused calls.
+    refused: Vec<Bytes>,
+}
+
+pub struct Call {
+    pub accept: Accept,
+    pub records: Vec<Record>,
+    /// The page that each place is read from.
+    pub pages: Vec<u64>,
+    pub is_kept: bool,
+    has_taken_effect: bool,
+}
+
+impl Call {
+    pub fn ending(&self) -> Option<&Record> {
+        self.records.last().filter(|record| record.is_ending())
+    }
+
+    pub fn status(&self) -> Status {
+        self.records.last().map_or(Status::Queued, |record| record.state.status)
+    }
+
+    pub fn awaits_approval(&self) -> bool {
+        self.accept.header.needs_approval && self.records.is_empty()
+    }
+
+    /// A record that was sent again for want of room has a later time.
+    pub fn has(&self, record: &Record) -> bool {
+        self.records.get(record.place as usize - 1).is_some_and(|own| {
+            (own.id, own.state, own.nonce, &own.events) == (record.id, record.state, record.nonce, &record.events)
+        })
+    }
+
+    fn check_ending_admits_run(&self) {
+        if let Some(ending) = self.ending().filter(|_| self.has_taken_effect) {
+            let (Payload::Plain(events) | Payload::Encrypted(events)) = &ending.events;
+            let admits = String::from_utf8_lossy(events).contains(MAY_HAVE_RUN);
+            assert!(admits, "the ending of a write that ran does not say so: {}", ending.id);
+        }
+    }
+}
+
+impl Model {
+    pub fn new(settings: Settings) -> Self {
+        let (calls, header, endings, erased, changes, reached, pages, refused) = Default::default();
+        Self { settings, calls, header, endings, erased, changes, changed_at: now(), reached, pages, refused }
+    }
+
+    pub fn commit(&mut self, message: &Message) {
+        let (number, Some(page)) = (message.sequence, &message.page) else { return };
+        (self.changes, self.changed_at) = (self.changes + 1, now());
+        if *IS_TRACING {
+            println!("{} page {number}: {page:?}", now());
+        }
+        let earlier = self.pages.insert(number, message.bytes.clone());
+        assert!(earlier.is_none_or(|earlier| earlier == message.bytes), "two pages have the same sequence: {number}");
+        // An owner drops calls before it takes a page's requests.
+        self.trim(page.header);
+        for entry in &page.entries {
+            let kind = match entry {
+                Entry::Accept(accept) => self.accept(accept, number),
+                Entry::Record(record) => self.record(record, number),
+                Entry::Carry(carry) => {
+                    let call = self.unfinished(carry.accept.header.id);
+                    let is_copy = call.accept == carry.accept && carry.records.iter().all(|it| call.has(it));
+                    assert!(is_copy, "a carry is no copy of its call: {}", call.accept.header.id);
+                    call.pages[..=carry.summary.trail.carried as usize].fill(number);
+                    if carry.archives.is_empty() { "carry" } else { "archive" }
+                }
+                Entry::Erase(tenant) => {
+                    self.erased.insert(*tenant, number);
+                    "erasure"
+                }
+                Entry::Checkpoint(checkpoint) if !checkpoint.segments.is_empty() => "stored segment",
+                Entry::Cut | Entry::Trim { .. } | Entry::Checkpoint(_) => continue,
+            };
+            self.reached.insert(kind);
+        }
+    }
+
+    fn accept(&mut self, accept: &Accept, page: u64) -> &'static str {
+        let (id, mut kind) = (accept.header.id, "call");
+        assert!(!self.refused.contains(&accept.payload), "a refused call was queued: {id}");
+        for earlier in self.calls.iter().filter(|call| call.accept.header.id == id) {
+            assert!(!earlier.is_kept || earlier.ending().is_some(), "an unfinished call was accepted again: {id}");
+            if self.settings.class != Class::Quick {
+                assert!(earlier.accept.payload != accept.payload, "one submission was accepted twice: {id}");
+                let may_reuse = self.has_lapsed(earlier) || self.erased.contains_key(&accept.header.tenant);
+                assert!(may_reuse, "a live key was accepted again: {id}");
+                kind = "lapsed key";
+            }
+        }
+        let (accept, records) = (accept.clone(), Vec::new());
+        self.calls.push(Call { accept, records, pages: vec![page], is_kept: true, has_taken_effect: false });
+        kind
+    }
+
+    fn record(&mut self, record: &Record, page: u64) -> &'static str {
+        let (id, call) = (record.id, self.unfinished(record.id));
+        assert!(record.place as usize == call.records.len() + 1, "a log has a gap or a repeat: {id}");
+        assert!(!call.awaits_approval() || record.state.worker.is_none(), "a call went on without approval: {id}");
+        call.records.push(record.clone());
+        call.pages.push(page);
+        call.check_ending_admits_run();
+        if record.is_ending() {
+            let tool = call.accept.header.tool.clone();
+            let endings = self.endings.entry(tool).or_default();
+            *record.state.error.map_or(&mut endings.succeeded, |code| endings.failed.entry(code).or_default()) += 1;
+        }
+        match record.state.error {
+            Some(Code::OutcomeUnknown) if record.nonce == 0 => "lost write",
+            Some(Code::TooLarge) => "full store",
+            Some(Code::Timeout) => "deadline",
+            Some(Code::Cancelled) => "cancellation",
+            _ => "call",
+        }
+    }
+
+    fn unfinished(&mut self, id: CallId) -> &mut Call {
+        let call = self.calls.iter_mut().rfind(|call| call.accept.header.id == id);
+        call.filter(|call| call.is_kept && call.ending().is_none())
+            .unwrap_or_else(|| panic!("a call has an entry after its ending, or before its accept: {id}"))
+    }
+
+    fn trim(&mut self, header: PageHeader) {
+        assert!(header.floor >= self.header.floor && header.horizon >= self.header.horizon, "the floor moved back");
+        if std::mem::replace(&mut self.header, header) == header {
+            return;
+        }
+        let is_dropped = |call: &Call| call.ending().is_some() && call.pages.last() < Some(&header.horizon);
+        for index in 0..self.calls.len() {
+            let (call, id) = (&self.calls[index], self.calls[index].accept.header.id);
+            if call.is_kept && is_dropped(call) {
+                assert!(self.may_drop(call), "a call was dropped too early: {id}");
+                self.calls[index].is_kept = false;
+                self.reached.insert("dropped call");
+            } else if call.is_kept {
+                assert!(call.pages.iter().all(|page| *page >= header.floor), "the floor passed a kept call: {id}");
+            }
+        }
+    }
+
+    fn may_drop(&self, call: &Call) -> bool {
+        let later = self.calls.iter().filter(|it| it.ending().is_some() && it.pages.last() > call.pages.last());
+        let Settings { class, limits, partitions, .. } = &self.settings;
+        let count = if *class == Class::Quick { Some(limits.keep_quick) } else { limits.keep_durable };
+        let may_be_crowded_out = count.is_some_and(|count| later.count() as u64 >= count.div_ceil(*partitions))
+            || (limits.disk_bytes < 1 << 20 && (*class == Class::Quick || has_ended_for(call, LEAST_AGE)));
+        self.has_lapsed(call)
+            || self.erased.contains_key(&call.accept.header.tenant)
+            || (*class != Class::Keyed && may_be_crowded_out)
+    }
+
+    fn has_lapsed(&self, call: &Call) -> bool {
+        has_ended_for(call, self.settings.limits.keep_durable_for)
+    }
+
+    pub fn lose_all(&mut self) {
+        self.calls.iter_mut().for_each(|call| call.is_kept = false);
+        (self.header, self.endings, self.erased) = Default::default();
+        self.changes += 1;
+    }
+
+    /// The index of the latest call with this id and its last place, if it is kept.
+    pub fn kept(&self, id: CallId) -> Option<(usize, u32)> {
+        let index = self.calls.iter().rposition(|call| call.accept.header.id == id)?;
+        self.calls[index].is_kept.then_some((index, self.calls[index].records.len() as u32))
+    }
+
+    /// Whether that call is still kept, and is the one that its id stands for.
+    pub fn is_latest(&self, index: usize) -> bool {
+        self.kept(self.calls[index].accept.header.id).is_some_and(|(latest, _)| latest == index)
+    }
+
+    pub fn note_refused(&mut self, accept: &Accept) {
+        let is_stored = self.calls.iter().any(|call| call.accept.payload == accept.payload);
+        assert!(!is_stored, "a refused call was queued: {}", accept.header.id);
+        self.refused.push(accept.payload.clone());
+        self.reached.insert("refusal");
+    }
+
+    /// `claim` is the nonce of the claim that the worker was granted, if it made one.
+    pub fn note_run(&mut self, accept: &Accept, claim: Option<u64>, takes_effect: bool) {
+        let Header { id, effect, .. } = accept.header;
+        if claim.is_none() && self.settings.class == Class::Quick {
+            return;
+        }
+        let is_claim = |record: &Record| Some(record.nonce) == claim && record.state.status == Status::Running;
+        let may_run =
+            |call: &Call| if claim.is_some() { call.records.iter().any(is_claim) } else { effect == Effect::Read };
+        let call = self.calls.iter_mut().find(|call| call.accept.payload == accept.payload && may_run(call));
+        let call = call.unwrap_or_else(|| panic!("a call ran before it and its claim were synced: {id}"));
+        if effect == Effect::Write && takes_effect {
+            assert!(!std::mem::replace(&mut call.has_taken_effect, true), "a write ran twice: {id}");
+            call.check_ending_admits_run();
+        }
+    }
+
+    pub fn check_stored(&self, record: &Record) {
+        let is_stored = self.calls.iter().rev().any(|call| call.has(record));
+        assert!(is_stored, "a record was acknowledged and is not in the log: {} at {}", record.id, record.place);
+    }
+
+    pub fn check_read(&self, accept: &Accept, records: &[Record]) {
+        let is_it = |call: &Call| call.accept.payload == accept.payload && records.iter().all(|it| call.has(it));
+        assert!(self.calls.iter().any(is_it), "a caller was told what is not in the log: {}", accept.header.id);
+    }
+
+    pub fn check_ended_by_owner(&self, header: &Header, code: Code) {
+        let is_it =
+            |it: &Call| it.accept.header == *header && it.ending().is_some_and(|it| it.state.error == Some(code));
+        assert!(self.calls.iter().any(is_it), "an ending was counted and is not in the log: {}", header.id);
+    }
+
+    pub fn check_unneeded(&self, page: u64) {
+        // A stream in memory may be another by now, and then loses no more than it may at any time.
+        assert!(page < self.header.floor || self.settings.class == Class::Quick, "a page above the floor was purged");
+    }
+}
+
+fn has_ended_for(call: &Call, age: Duration) -> bool {
+    call.ending().is_some_and(|ending| now() + CLOCK_SKEW - ending.at >= age)
+}

@@ -1,0 +1,116 @@
+//! A gateway running an [`Owner`], as in `bus/src/owners/serve.rs`.
+
+use std::{
+    rc::{Rc, Weak},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use toolfleet_partition::{Output, Owner, Request};
+use toolfleet_protocol::ProcessId;
+
+use crate::{
+    executor::{Queue, now, sleep},
+    network::{Client, Delivery, Error, Result},
+    random::millis,
+    store::After,
+    takeover::take_over,
+    upkeep::{self, Upkeep},
+    world::HOUR,
+};
+
+const IDLE_TICK: Duration = Duration::from_millis(250);
+
+pub enum Event {
+    Request(ProcessId, u64, Box<Request>),
+    Stored(Result<()>),
+    Reconnected,
+}
+
+pub async fn run(client: Rc<Client>) {
+    loop {
+        // What comes to a gateway's inbox only wakes it.
+        while !client.world.chosen.borrow().contains(&client.id) {
+            client.inbox.receive(now() + HOUR).await;
+        }
+        if let Ok(owner) = take_over(&client).await {
+            let _ = serve(&client, owner).await;
+        }
+        sleep(millis(20..200)).await;
+    }
+}
+
+async fn serve(client: &Rc<Client>, mut owner: Owner) -> Result<()> {
+    let (world, events) = (&client.world, Rc::<Queue<Event>>::default());
+    world.owners.borrow_mut().retain(|other| other.strong_count() > 0);
+    world.owners.borrow_mut().push(Rc::downgrade(&events));
+    world.live_clients().iter().for_each(|client| client.announce_owner());
+    let (mut upkeep, mut is_storing, mut tick_at) = (Upkeep::default(), false, now());
+    loop {
+        let mut event =
+            events.receive(if owner.has_work() { now() + Duration::from_micros(100) } else { tick_at }).await;
+        while let Some(next) = event {
+            match next {
+                Event::Request(process, number, request) => owner.receive(process, number, *request),
+                Event::Reconnected => owner.confirm_ownership(),
+                Event::Stored(stored) => {
+                    stored?;
+                    is_storing = false;
+                    owner.page_stored();
+                    send(client, owner.take_outputs());
+                }
+            }
+            event = events.try_receive();
+        }
+        if now() >= tick_at {
+            tick_at = now() + if owner.usage().unfinished > 0 { world.tick } else { IDLE_TICK };
+            // Gateways' heartbeats tell of a later owner, if they get through.
+            let is_latest = world.owners.borrow().last().is_some_and(|it| it.as_ptr() == Rc::as_ptr(&events));
+            if !is_latest && !world.network.fault(90) {
+                return Ok(());
+            }
+        }
+        if !is_storing {
+            upkeep.start_due(client, &mut owner);
+            owner.set_fleet_usage(world.fleet_usage());
+            if let Some((sequence, page)) = owner.step(client.now()) {
+                is_storing = true;
+                let is_first = sequence == owner.epoch() + 1;
+                let after = if is_first { After::Sequence(sequence - 1) } else { After::Page(sequence - 1) };
+                client.spawn(store(client.clone(), after, page, Rc::downgrade(&events)));
+            }
+            send(client, owner.take_outputs());
+        }
+    }
+}
+
+async fn store(client: Rc<Client>, after: After, page: Bytes, owner: Weak<Queue<Event>>) {
+    while owner.strong_count() > 0 {
+        let stored = match client.write(after, page.clone()).await {
+            Err(Error::Unconfirmed) => continue,
+            stored => stored.map(drop),
+        };
+        return owner.upgrade().into_iter().for_each(|owner| owner.send(Duration::ZERO, Event::Stored(stored)));
+    }
+}
+
+fn send(client: &Rc<Client>, outputs: Vec<Output>) {
+    let world = &client.world;
+    let find = |id| world.clients.borrow().iter().filter_map(Weak::upgrade).find(|it| it.id == id);
+    for output in outputs {
+        match output {
+            Output::Notice(process, notice) => {
+                if let Some(process) = find(process) {
+                    process.notify(notice);
+                }
+            }
+            Output::Dispatch { worker, dispatch, .. } => {
+                if let Some(worker) = find(worker) {
+                    world.network.send(&worker.inbox, Delivery::Dispatch(Box::new(dispatch)));
+                }
+            }
+            Output::Purge { floor, oldest_files } => client.spawn(upkeep::purge(client.clone(), floor, oldest_files)),
+            Output::Ended(call, code) => world.model.borrow().check_ended_by_owner(&call, code),
+        }
+    }
+}

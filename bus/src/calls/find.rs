@@ -135,18 +135,20 @@ impl Journal {
     }
 
     async fn ask_for_log(&self, id: CallId, request: Request) -> Result<Option<Log>> {
+        let is_confirmed = matches!(request, Request::Confirm(_));
         let pages = match self.ask(id, request, Some(CALLER_PATIENCE)).await?.answer {
             Answer::Found(Location::Unfinished(call)) => return Ok(Some(Log::of_unfinished(*call))),
             Answer::Found(Location::Finished(pages)) => pages,
             answer => return Err(Error::unexpected(&answer)),
         };
         let partition = PartitionId::of(id, self.bus.partitions().await?);
-        for page in pages {
+        for &page in &pages {
             if let Some(ending) = self.pages.ending(partition, page, |ended| ended == id).await? {
                 return Ok(Log::of_ending(ending, page));
             }
         }
-        Ok(None)
+        // Those were other calls with the same hash. An owner names pages without checking that it still is one.
+        if pages.is_empty() || is_confirmed { Ok(None) } else { Box::pin(self.confirmed_log(id)).await }
     }
 
     /// Gives `None` if the call's tenant has been deleted.

@@ -75,8 +75,8 @@ impl Journal {
                         checked_to = pages.iter().copied().fold(checked_to, u64::max);
                     }
                     // What was found may be this very call, and may have run.
-                    let earlier = Box::pin(self.find_live(call, key_life)).await.map_err(|_| Error::Unconfirmed)?;
-                    if let Some(earlier) = earlier {
+                    let found = Box::pin(self.find(call.id)).await.map_err(|_| Error::Unconfirmed)?;
+                    if let Some(earlier) = found.filter(|it| it.entry.sent_at == sent_at || is_live(it, key_life)) {
                         return Ok(Follower::new(self, key, Arc::new(earlier.entry.envelope), interest));
                     } else if is_uncertain && call.id.class() != toolfleet_protocol::Class::Keyed {
                         return Err(Error::Unconfirmed);
@@ -99,8 +99,7 @@ impl Journal {
 
     /// The call with the id of `call`, unless it ended over `key_life` ago.
     pub async fn find_live(&self, call: &Envelope, key_life: Duration) -> Result<Option<StoredCall>> {
-        let is_live = |found: &StoredCall| found.head.ending.as_ref().is_none_or(|it| it.at.elapsed() <= key_life);
-        Ok(self.find(call.id).await?.filter(is_live))
+        Ok(self.find(call.id).await?.filter(|found| is_live(found, key_life)))
     }
 
     /// Queues or ends a call that awaits approval, or gives [`Error::Conflict`] if something else came first.
@@ -144,4 +143,8 @@ impl BlobHome {
         let (stream, prefix) = blob_stream(id.class());
         Self { stream, subject: format!("{prefix}.{tenant}.{id}.{kind}"), ttl: None }
     }
+}
+
+fn is_live(call: &StoredCall, key_life: Duration) -> bool {
+    call.head.ending.as_ref().is_none_or(|ending| ending.at.elapsed() <= key_life)
 }

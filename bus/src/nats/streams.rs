@@ -47,8 +47,6 @@ pub(crate) struct StreamConfig {
     #[serde(default)]
     max_bytes: i64,
     #[serde(default)]
-    first_seq: u64,
-    #[serde(default)]
     storage: String,
     #[serde(default)]
     metadata: HashMap<String, String>,
@@ -225,16 +223,15 @@ impl Bus {
         self.api::<Value>(format!("STREAM.CREATE.{}", partition.stream()), &config).await.map(|_| first)
     }
 
-    /// The sequence at which a stream began, if there is such a stream.
-    pub(crate) async fn first_sequence(&self, stream: &str) -> Result<Option<u64>> {
-        #[derive(Deserialize)]
-        struct Info {
-            config: StreamConfig,
-        }
-        match self.api::<Info>(format!("STREAM.INFO.{stream}"), &json!({})).await {
-            Err(Error::NoSuchStream) => Ok(None),
-            info => Ok(Some(info?.config.first_seq.max(1))),
-        }
+    /// Where a partition with no page is replayed from, if it has a stream.
+    pub(crate) async fn first_sequence(&self, partition: PartitionId) -> Result<Option<u64>> {
+        let info: Value = match self.api(format!("STREAM.INFO.{}", partition.stream()), &json!({})).await {
+            Err(Error::NoSuchStream) => return Ok(None),
+            info => info?,
+        };
+        let first = |part: &str| info[part]["first_seq"].as_u64().unwrap_or_default().max(1);
+        // A late purge may have hit a stream in memory that began again. On disk, a gap is a loss and must show.
+        Ok(Some(if partition.class == Class::Quick { first("config").max(first("state")) } else { first("config") }))
     }
 
     pub(crate) async fn delete_stream(&self, stream: &str) -> Result<()> {

@@ -31,12 +31,12 @@ impl Context {
             archives: archives.unwrap_or_default(),
             records: records.unwrap_or_default(),
         };
-        let mut place = trail.carried;
+        let (mut place, largest) = (trail.carried, self.bus.client.max_payload().min(1 << 20) / 3);
         while place < trail.last_place() {
             let records = journal.pages.records(id, &trail, place + 1).await?;
             place += records.len() as u32;
             carry.records.extend(records);
-            let most = if place < trail.last_place() { ARCHIVE_BYTES } else { INLINE_BYTES };
+            let most = if place < trail.last_place() { ARCHIVE_BYTES } else { INLINE_BYTES.min(largest as u64 / 4) };
             if carry.records.iter().map(Record::size).sum::<u64>() > most {
                 let archive = toolfleet_partition::encode(&std::mem::take(&mut carry.records));
                 let archive = journal.bus.store_blob(archive.into(), BlobHome::of_call(&tenant, id, "log")).await?;
@@ -44,7 +44,7 @@ impl Context {
                 carry.archives.push((place, archive.as_stored().clone()));
             }
         }
-        if toolfleet_partition::encode(&carry).len() > self.bus.client.max_payload().min(1 << 20) / 3 {
+        if toolfleet_partition::encode(&carry).len() > largest {
             return Err(Error::Unsuitable("the call's log is too long to carry".into()));
         }
         let request = Request::Carry { carry: Box::new(carry), from: trail.start };

@@ -24,6 +24,8 @@ const BUSY_TICK: Duration = Duration::from_millis(50);
 const IDLE_TICK: Duration = Duration::from_millis(250);
 /// How often to look for calls to carry, and whether a checkpoint is due.
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(250);
+/// A cluster may refuse a page for a moment after it acknowledged the one before.
+const QUICK_PATIENCE: Duration = Duration::from_millis(30);
 
 /// Makes this process's requests go to another owner again.
 struct Registration<'a>(&'a Context);
@@ -84,7 +86,8 @@ impl Context {
             if storing.is_none() {
                 upkeep.start_due(self, owner);
                 owner.set_fleet_usage(self.membership.usage_beside(partition));
-                storing = owner.step(Timestamp::now()).map(|(at, page)| self.store(subject.clone(), at, page).boxed());
+                let (page, epoch) = (owner.step(Timestamp::now()), owner.epoch());
+                storing = page.map(|(sequence, page)| self.store(subject.clone(), epoch, sequence, page).boxed());
                 storing_since = Instant::now();
             } else if storing_since.elapsed() < IDLE_TICK {
                 continue;
@@ -98,16 +101,20 @@ impl Context {
     }
 
     /// A refusal may be of a second copy of a page that was stored. The next owner's replay finds out.
-    async fn store(&self, subject: Subject, sequence: u64, page: Bytes) -> Result<()> {
-        let mut pause = Duration::from_millis(2);
+    async fn store(&self, subject: Subject, epoch: u64, sequence: u64, page: Bytes) -> Result<()> {
+        let (mut pause, is_quick) = (Duration::from_millis(2), self.partition.class == Class::Quick);
         loop {
             let mut headers = HeaderMap::new();
             headers.insert(header::NATS_EXPECTED_LAST_SEQUENCE, (sequence - 1).to_string());
+            if is_quick && sequence > epoch + 1 {
+                // Takeovers alone can bring a stream that began again to this sequence.
+                headers.insert(header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, (sequence - 1).to_string());
+            }
             match self.bus.store_message(subject.clone(), headers, page.clone()).await {
                 Ok(stored) if stored == sequence => return Ok(()),
                 Ok(_) => return Err(Error::Conflict),
                 // A stream in memory may be gone, and only a new owner makes it again.
-                Err(error @ Error::Unavailable(_)) if self.partition.class == Class::Quick => return Err(error),
+                Err(error @ Error::Unavailable(_)) if is_quick && pause > QUICK_PATIENCE => return Err(error),
                 Err(error) if error.may_pass() => tokio::time::sleep(pause).await,
                 Err(error) => return Err(error),
             }

@@ -17,7 +17,7 @@ const NEAR_THE_END: usize = 256 * 1024;
 impl Context {
     pub(super) async fn take_over(&self, settings: Settings) -> Result<Owner> {
         let (bus, partition) = (&self.bus, self.partition);
-        let (first, is_new) = match bus.first_sequence(&partition.stream()).await? {
+        let (first, is_new) = match bus.first_sequence(partition).await? {
             Some(first) => (first, false),
             None if partition.class == Class::Quick => {
                 (bus.create_quick_stream(partition, settings.partitions as u8).await?, true)

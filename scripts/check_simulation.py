@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Shows that the journal's simulation fails when any one rule is taken out of a copy of `partition/`.
 
-usage: scripts/check-simulation [NAME]...
+usage: scripts/check_simulation.py [NAME]...
 """
 
 import os

@@ -97,7 +97,7 @@ async def kept() -> None:
                 raise SystemExit("the oldest key gave another answer")
 
         async def search(query: str) -> None:
-            if not (await client.request("GET", f"/v1/calls?{query}"))["calls"]:
+            if not (await Client(gateway.port).request("GET", f"/v1/calls?{query}"))["calls"]:
                 raise SystemExit(f"the first page of {query} is empty")
 
         print(f"the oldest key: {await timed(repeat_old_key(gateway)):.0f} ms")

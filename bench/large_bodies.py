@@ -87,7 +87,10 @@ async def started(*, as_one: bool = False) -> AsyncIterator[tuple[Node, dict[str
         }
         if not as_one:
             await fleet.start("worker", "--only", "count")
-        yield up if as_one else await fleet.start("gateway"), reads
+        gateway = up if as_one else await fleet.start("gateway")
+        # A new gateway first takes over its partitions, which bench/journal.py times.
+        await asyncio.sleep(1.5)
+        yield gateway, reads
 
 
 async def measure(name: str, gateway: Node, reads: Sequence[Request], sends: Sequence[Request]) -> None:

@@ -53,7 +53,7 @@ async def delay() -> None:
 async def crowd() -> None:
     """10,000 calls run at once, each with a chunk every 5 s, and each has its reader."""
     with Fleet() as fleet:
-        await fleet.start("up", *TOOLS, "--slots", "10000")
+        await fleet.start("up", *TOOLS, "--slots", "12000")  # One tool gets seven eighths.
         gateway = await fleet.start("gateway")
         client, reading = Client(gateway.port), set()
 

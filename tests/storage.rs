@@ -112,20 +112,25 @@ async fn a_small_disk_refuses_calls_in_time_and_recovers() {
 }
 
 #[tokio::test]
-async fn large_bodies_go_from_before_and_behind_one_that_is_needed() {
+async fn large_bodies_go_from_the_front_or_else_from_behind_one_that_is_needed() {
     let fleet = Fleet::new();
     fleet.script("guarded", "approval = true", "wc -c");
     let nats = fleet.nats().await;
+    let client = async_nats::connect(nats.url()).await.unwrap();
+    let mut purges = client.subscribe("$JS.API.STREAM.PURGE.TF_BLOBS").await.unwrap();
     let bounds = ["--max-disk", "16MB", "--keep-durable-for", "1s"];
     let (_worker, gateway) = (fleet.worker().await, fleet.gateway().args(bounds).await);
     let api = gateway.api();
-    let arguments = json!({"a": 1, "b": 2, "pad": "x".repeat(600_000)});
-    let add = || api.call("add_two_numbers", arguments.clone()).header("Prefer", "respond-async, wait=60");
-    flood(8, add).await;
-    // So that a listing falls between those and the next.
-    until("them to be dropped", async || api.storage("finished_calls").await == 0).await;
-    let unfinished = api.call("guarded", arguments.clone()).detach().await;
-    flood(8, add).await;
+    let padded = |bytes| json!({"a": 1, "b": 2, "pad": "x".repeat(bytes)});
+    let add = || api.call("add_two_numbers", padded(3_000_000)).header("Prefer", "respond-async, wait=60");
+
+    add().await.data();
+    let purge: Value = serde_json::from_slice(&purges.next().await.unwrap().payload).unwrap();
+    assert!(purge["seq"].as_u64() > Some(1) && purge["filter"] == "", "{purge}");
+    until("the stream to be empty", async || nats.stream_state("TF_BLOBS", "messages").await == 0).await;
+
+    let unfinished = api.call("guarded", padded(600_000)).detach().await;
+    add().await.data();
     until("only its two parts to be left", async || nats.stream_state("TF_BLOBS", "messages").await == 2).await;
 
     let mut events = api.events(&unfinished, None).await;

@@ -97,10 +97,9 @@ impl FleetUsage {
             self.quick_log_bytes += usage.log_bytes;
             self.quick_blob_bytes += usage.blob_bytes;
         } else {
-            self.durable_bytes += usage.log_bytes + usage.blob_bytes;
-        }
-        if class == Class::Durable {
-            self.unkeyed_bytes += usage.log_bytes + usage.blob_bytes;
+            let bytes = usage.log_bytes + usage.blob_bytes;
+            self.durable_bytes += bytes;
+            self.unkeyed_bytes += if class == Class::Keyed { 0 } else { bytes };
         }
         usage.busy_tenants.iter().for_each(|(tenant, more)| *self.busy_tenants.entry(*tenant).or_default() += *more);
     }

@@ -62,8 +62,12 @@ fn replay() -> Replay {
 }
 
 fn take_over(replay: Replay) -> Owner {
-    let (class, limits) = (Class::Keyed, StorageLimits::default());
-    let settings = OwnerSettings { class, partitions: 1, limits, largest_message: 1 << 20, checkpoint_bytes: 1 << 20 };
+    take_over_one_of(1, Class::Keyed, replay)
+}
+
+fn take_over_one_of(partitions: u64, class: Class, replay: Replay) -> Owner {
+    let limits = StorageLimits::default();
+    let settings = OwnerSettings { class, partitions, limits, largest_message: 1 << 20, checkpoint_bytes: 1 << 20 };
     let takeover = replay.next_page();
     replay.take_over(takeover, settings, start()).unwrap()
 }
@@ -129,11 +133,9 @@ fn a_sweep_that_finds_every_call_kept_costs_no_page() {
 #[test]
 fn when_room_is_short_the_partition_that_holds_less_waits_for_its_turn() {
     for (others, files, is_dropped) in [(5, 0, false), (5, 10, true), (10, 5, true), (15, 0, false), (25, 0, true)] {
-        let (class, limits) = (Class::Durable, StorageLimits::default());
-        let settings = OwnerSettings { class, partitions: 2, limits, largest_message: 1 << 20, checkpoint_bytes: MB };
-        let mut owner = replay().take_over(14, settings, start()).unwrap();
+        let mut owner = take_over_one_of(2, Class::Durable, replay());
         let mut fleet = FleetUsage { disk_limit: 40 * MB, other_disk_bytes: files * MB, ..FleetUsage::default() };
-        fleet.add(class, &Usage { blob_bytes: others * MB, ..Usage::default() });
+        fleet.add(Class::Durable, &Usage { blob_bytes: others * MB, ..Usage::default() });
         owner.set_fleet_usage(fleet);
         owner.step(start() + HOUR);
         assert_eq!(owner.usage().blob_bytes == 0, is_dropped, "{others} MB elsewhere, {files} MB of files");

@@ -4,6 +4,7 @@ mod being_read;
 mod blob;
 mod connection;
 pub(crate) mod jetstream;
+pub(crate) mod listing;
 pub(crate) mod read;
 mod recent_blobs;
 mod retry;

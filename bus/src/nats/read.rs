@@ -1,7 +1,5 @@
 //! Reading streams without consumers.
 
-use std::collections::BTreeMap;
-
 use async_nats::{Message, StatusCode, Subject};
 use base64::prelude::*;
 use bytes::Bytes;
@@ -139,40 +137,4 @@ pub async fn page_with_headers(
     };
     tokio::time::timeout(REQUEST_TIMEOUT, read).await.unwrap_or(Err(Error::Unconfirmed))?;
     Ok(page)
-}
-
-/// The subjects that a stream has in use.
-pub struct Listing {
-    /// When the stream was made.
-    pub created: String,
-    /// NATS takes this before the subjects.
-    pub last_sequence: u64,
-    /// It lists at most 100,000.
-    pub is_whole: bool,
-    pub subjects: Vec<String>,
-}
-
-pub async fn list(nats: &Nats, stream: &str, filter: &str) -> Result<Listing> {
-    #[derive(Deserialize)]
-    struct Info {
-        created: String,
-        #[serde(default)]
-        total: usize,
-        state: State,
-    }
-    #[derive(Deserialize)]
-    struct State {
-        last_seq: u64,
-        #[serde(default)]
-        subjects: BTreeMap<String, u64>,
-    }
-    let Info { created, total, state: State { last_seq, subjects } } =
-        jetstream::api(nats, format!("STREAM.INFO.{stream}"), &json!({ "subjects_filter": filter })).await?;
-    let is_whole = subjects.len() == total;
-    Ok(Listing { created, last_sequence: last_seq, is_whole, subjects: subjects.into_keys().collect() })
-}
-
-/// The subjects in use that match `filter`; at most 100,000.
-pub async fn subjects(nats: &Nats, stream: &str, filter: &str) -> Result<Vec<String>> {
-    Ok(list(nats, stream, filter).await?.subjects)
 }

@@ -7,7 +7,7 @@ use std::{
     time::Instant,
 };
 
-use crate::nats::read::Listing;
+use crate::nats::listing::Listing;
 
 #[derive(Default)]
 pub(super) struct BlobPositions {
@@ -19,16 +19,19 @@ pub(super) struct BlobPositions {
 }
 
 impl BlobPositions {
-    pub fn note(&mut self, listing: &Listing, connected_since: Option<Instant>) {
+    /// Gives the listed bodies.
+    pub fn note<'a>(&mut self, listing: &'a Listing, connected_since: Option<Instant>) -> HashSet<&'a str> {
+        let blobs: HashSet<_> = blobs_in(listing).collect();
         let origin = (listing.created.clone(), connected_since);
         if origin != self.origin || listing.last_sequence < self.last_sequence || !listing.is_whole {
             *self = Self { origin, ..Self::default() };
         }
         if listing.is_whole {
             let position = |blob: &str| (blob.into(), self.after.get(blob).copied().unwrap_or(self.last_sequence));
-            self.after = blobs_in(listing).map(position).collect();
+            self.after = blobs.iter().copied().map(position).collect();
             self.last_sequence = listing.last_sequence;
         }
+        blobs
     }
 
     /// The stream has only parts of `unneeded` bodies up to this sequence.
@@ -44,7 +47,7 @@ impl BlobPositions {
 }
 
 /// The subject of each part, without its number. The probes of readers are no bodies.
-pub(super) fn blobs_in(listing: &Listing) -> impl Iterator<Item = &str> {
+fn blobs_in(listing: &Listing) -> impl Iterator<Item = &str> {
     let parts = listing.subjects.iter().filter_map(|subject| subject.rsplit_once('.'));
     parts.filter(|(_, number)| *number != "probe").map(|(blob, _)| blob)
 }

@@ -11,14 +11,14 @@ use futures::{StreamExt, TryStreamExt, future::join_all, stream};
 use toolfleet_partition::{Answer, OwnerRequest};
 use toolfleet_protocol::{CallId, Class, Timestamp};
 
-use super::{
-    blob_positions::{BlobPositions, blobs_in},
-    membership::Membership,
-};
+use super::{blob_positions::BlobPositions, membership::Membership};
 use crate::{
     Error, Result,
     calls::Journal,
-    nats::{BeingRead, CALLER_TIMEOUT, jetstream, read},
+    nats::{
+        BeingRead, CALLER_TIMEOUT, Nats, jetstream,
+        listing::{self, Listing},
+    },
     streams::{PartitionId, blob_stream},
 };
 
@@ -38,6 +38,8 @@ const AT_ONCE: usize = 1024;
 const LEAST_GROWTH: u64 = 32 << 20;
 /// How long bodies may wait for the next purge from the front.
 const FRONT_WAIT: Duration = Duration::from_secs(3);
+/// The most parts in one purge from the front. NATS locks the stream meanwhile, and reads the blocks that lay idle.
+const FRONT_STEP: u64 = 512;
 
 #[derive(Clone)]
 struct Blob {
@@ -93,8 +95,8 @@ impl Sweeper {
         }
         self.listed_bytes = stored;
         let connected_since = self.journal.nats().connected_since();
-        let listing = read::list(self.journal.nats(), blob_stream(self.class).0, ">").await?;
-        self.positions.note(&listing, connected_since);
+        let listing = listing::list(self.journal.nats(), blob_stream(self.class).0, ">").await?;
+        let listed = self.positions.note(&listing, connected_since);
         if !is_due {
             return Ok(());
         }
@@ -105,7 +107,7 @@ impl Sweeper {
         let being_read: HashSet<_> = read.filter_map(|blob| Some(Blob::of(&blob)?.call)).collect();
         let least_age = if is_room_short { LEAST_AGE_WHEN_SHORT } else { LEAST_AGE };
         let (count, mut by_partition) = (self.journal.streams().partitions().await?, BTreeMap::<_, Vec<_>>::new());
-        for blob in blobs_in(&listing).collect::<HashSet<_>>().into_iter().filter_map(Blob::of) {
+        for blob in listed.into_iter().filter_map(Blob::of) {
             if blob.stored_at.elapsed() > least_age && !being_read.contains(&blob.call) {
                 by_partition.entry(PartitionId::of(blob.call, count)).or_default().push(blob);
             }
@@ -113,18 +115,17 @@ impl Sweeper {
         let ask = |(partition, blobs)| unneeded_in(&self.journal, partition, blobs, self.key_life);
         let mut answers = join_all(by_partition.into_iter().map(ask)).await;
         if self.journal.nats().connected_since() == connected_since {
-            self.remove(answers.iter_mut().flatten().flat_map(mem::take).collect()).await?;
+            self.remove(&listing, answers.iter_mut().flatten().flat_map(mem::take).collect()).await?;
         }
         answers.into_iter().find_map(Result::err).map_or(Ok(()), Err)
     }
 
-    /// NATS drops whole blocks from the front unread. For any other purge it loads the block, and keeps it for seconds.
-    async fn remove(&mut self, mut unneeded: Vec<Blob>) -> Result<()> {
+    /// NATS drops whole blocks from the front. For any other purge it loads the block, and keeps it for seconds.
+    async fn remove(&mut self, listing: &Listing, mut unneeded: Vec<Blob>) -> Result<()> {
         let (nats, (stream, _), all) = (self.journal.nats(), blob_stream(self.class), unneeded.len());
         let through = self.positions.unneeded_through(&unneeded.iter().map(|blob| blob.subject.as_str()).collect());
-        unneeded.retain(|blob| self.positions.is_behind(&blob.subject, through));
-        if unneeded.len() < all {
-            jetstream::purge(nats, stream, None, Some(through + 1)).await?;
+        if all > 0 && purge_front(nats, stream, listing, through).await? {
+            unneeded.retain(|blob| self.positions.is_behind(&blob.subject, through));
             self.last_front = (Instant::now(), all - unneeded.len());
         }
         let (purged_at, count) = self.last_front;
@@ -137,6 +138,19 @@ impl Sweeper {
         let purge = |filter: String| async move { jetstream::purge(nats, stream, Some(&filter), None).await };
         filters.try_for_each_concurrent(4, purge).await
     }
+}
+
+/// Whether there was anything to purge.
+async fn purge_front(nats: &Nats, stream: &str, listing: &Listing, through: u64) -> Result<bool> {
+    let mut below = 0;
+    while below <= through
+        && let Some(first) = listing.first_sequence(nats, stream).await?
+        && first <= through
+    {
+        below = (below.max(first) + FRONT_STEP).min(through + 1);
+        jetstream::purge(nats, stream, None, Some(below)).await?;
+    }
+    Ok(below > 0)
 }
 
 async fn unneeded_in(

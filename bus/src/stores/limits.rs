@@ -8,7 +8,7 @@ use toolfleet_protocol::{Envelope, LimitScope, Slug, Tenant, Timestamp};
 
 use crate::{
     Bus, Error, Result,
-    nats::read,
+    nats::listing,
     streams::{StreamMonitor, TableStream},
     table::{Table, key_hash},
 };
@@ -86,7 +86,7 @@ impl LimitTables {
         let without_tenant = |state: Option<OpaqueState>| {
             Ok::<_, Error>(state.and_then(|mut state| state.last_served.tenants.remove(tenant).map(|_| state)))
         };
-        for subject in read::subjects(self.streams.nats(), stream, &format!("{prefix}.*.*.{ALL}.{ALL}")).await? {
+        for subject in listing::subjects(self.streams.nats(), stream, &format!("{prefix}.*.*.{ALL}.{ALL}")).await? {
             if let Some((table, key)) = subject[prefix.len() + 1..].split_once('.') {
                 self.states(table).update(key, without_tenant).await?;
             }

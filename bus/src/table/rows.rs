@@ -8,7 +8,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     Error, Result,
-    nats::{Nats, StoredMessage, Write, jetstream, read},
+    nats::{Nats, StoredMessage, Write, jetstream, listing, read},
     streams::{StreamMonitor, TableStream, changes_of},
 };
 
@@ -117,7 +117,7 @@ impl<T: Serialize + DeserializeOwned> Table<T> {
 
     /// The keys that match, those deleted a moment ago included.
     pub(crate) async fn keys(&self, pattern: &str) -> Result<Vec<String>> {
-        let subjects = read::subjects(self.nats(), self.store.stream(), &self.subject(pattern)).await?;
+        let subjects = listing::subjects(self.nats(), self.store.stream(), &self.subject(pattern)).await?;
         Ok(subjects.iter().filter_map(|subject| subject.strip_prefix(&self.prefix)).map(Into::into).collect())
     }
 

@@ -10,7 +10,7 @@ use super::{BatchInfo, OpenBatch, WebhookEvent, batch};
 use crate::{
     Error, Result,
     calls::Journal,
-    nats::{StoredMessage, Write, jetstream, read, retry},
+    nats::{StoredMessage, Write, jetstream, listing, read, retry},
     stores::{Account, AccountKind},
     streams::{TableStream, WEBHOOK_STREAM},
     table::Table,
@@ -86,7 +86,7 @@ impl WebhookStore {
 
     /// The queues that are not empty.
     pub async fn queues(&self) -> Result<Vec<WebhookQueue>> {
-        let subjects = read::subjects(self.journal.nats(), STREAM, ">").await?;
+        let subjects = listing::subjects(self.journal.nats(), STREAM, ">").await?;
         Ok(subjects.iter().filter_map(|subject| WebhookQueue::of_subject(subject)).collect())
     }
 

@@ -122,6 +122,7 @@ impl FinishedCalls {
             self.uncount(tenant, size.total());
         }
         segment.large_tenants.shrink_to_fit();
+        segment.rows.shrink_to_fit();
         segment.contents = Contents::of(&segment.rows);
         self.segments.extend((segment.calls > 0).then_some(segment));
     }

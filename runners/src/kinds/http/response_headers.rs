@@ -22,8 +22,11 @@ const OTHER_COUNTS: &[&str] =
     &["cache", "duration", "load", "rate", "ratelimit", "request", "requests", "retry", "speed", "time"];
 const CREDENTIAL_PARTS: [&str; 7] = ["auth", "cookie", "csrf", "jwt", "session", "signature", "xsrf"];
 /// Descriptions declare these too, and they are of no use to a model.
-const TRANSPORT: &str = "access-control- cache-control connection content-encoding content-length \
-    content-security-policy content-type date server strict-transport-security transfer-encoding vary";
+#[rustfmt::skip]
+const TRANSPORT: &[&str] = &[
+    "cache-control", "connection", "content-encoding", "content-length", "content-security-policy", "content-type",
+    "date", "server", "strict-transport-security", "transfer-encoding", "vary",
+];
 
 pub enum HeaderChoice {
     Usual,
@@ -72,7 +75,7 @@ fn is_paging(name: &str) -> bool {
 }
 
 fn is_transport(name: &str) -> bool {
-    TRANSPORT.split(' ').any(|known| known == name || known.ends_with('-') && name.starts_with(known))
+    TRANSPORT.contains(&name) || name.starts_with("access-control-")
 }
 
 /// The token of a page is none.

@@ -125,9 +125,9 @@ async fn large_bodies_go_from_the_front_or_else_from_behind_one_that_is_needed()
     let add = || api.call("add_two_numbers", padded(3_000_000)).header("Prefer", "respond-async, wait=60");
 
     add().await.data();
+    until("the stream to be empty", async || nats.stream_state("TF_BLOBS", "messages").await == 0).await;
     let purge: Value = serde_json::from_slice(&purges.next().await.unwrap().payload).unwrap();
     assert!(purge["seq"].as_u64() > Some(1) && purge["filter"] == "", "{purge}");
-    until("the stream to be empty", async || nats.stream_state("TF_BLOBS", "messages").await == 0).await;
 
     let unfinished = api.call("guarded", padded(600_000)).detach().await;
     add().await.data();
@@ -136,6 +136,28 @@ async fn large_bodies_go_from_the_front_or_else_from_behind_one_that_is_needed()
     let mut events = api.events(&unfinished, None).await;
     api.post(&format!("/v1/calls/{unfinished}/approve"), json!({})).await;
     assert_contains(&events.finish().await["data"].to_string(), "6000");
+}
+
+#[tokio::test]
+async fn a_body_without_a_call_goes_even_if_it_is_listed_after_100_000_parts() {
+    let fleet = Fleet::new();
+    let nats = fleet.nats().await;
+    let (_worker, gateway) = (fleet.worker().await, fleet.gateway().await);
+    let mut id = gateway.call("echo", json!({"text": "x"})).await["id"].as_str().unwrap().to_owned();
+    let last = id.pop();
+    id.push(if last == Some('0') { '1' } else { '0' });
+
+    // These name no call, so they stay.
+    let client = async_nats::connect(nats.url()).await.unwrap();
+    for batch in 0..20 {
+        for part in 1..5000 {
+            client.publish(format!("tf.quick_blob.a.{batch}.{part}"), "".into()).await.unwrap();
+        }
+        client.request(format!("tf.quick_blob.a.{batch}.0"), "".into()).await.unwrap();
+    }
+    client.request(format!("tf.quick_blob.z.{id}.call.1-ff.0"), "x".into()).await.unwrap();
+    assert_eq!(nats.stream_state("TF_QUICK_BLOBS", "last_seq").await, 100_001);
+    until("it to go", async || nats.stream_state("TF_QUICK_BLOBS", "messages").await == 100_000).await;
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! What a stream holds: its subjects, and where it begins and ends.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Instant};
 
 use serde::Deserialize;
 use serde_json::json;
@@ -9,8 +9,8 @@ use super::{Nats, jetstream};
 use crate::Result;
 
 pub struct Listing {
-    /// When the stream was made.
-    pub created: String,
+    /// When the stream and the connection were made. After a change in either, sequences may be used again.
+    pub origin: (String, Option<Instant>),
     /// NATS takes this before the subjects.
     pub last_sequence: u64,
     /// NATS gives 100,000 subjects at a time. Those that shift between two such requests are missed.
@@ -36,6 +36,7 @@ struct State {
 }
 
 pub async fn list(nats: &Nats, stream: &str, filter: &str) -> Result<Listing> {
+    let connected_since = nats.connected_since();
     let Info { created, mut total, state } = info(nats, stream, filter, 0).await?;
     let (mut subjects, mut offset) = (state.subjects, 0);
     let (is_whole, at_a_time) = (subjects.len() == total, subjects.len().max(1));
@@ -45,7 +46,8 @@ pub async fn list(nats: &Nats, stream: &str, filter: &str) -> Result<Listing> {
         total = more.total;
         subjects.extend(more.state.subjects);
     }
-    Ok(Listing { created, last_sequence: state.last_seq, is_whole, subjects: subjects.into_keys().collect() })
+    let subjects = subjects.into_keys().collect();
+    Ok(Listing { origin: (created, connected_since), last_sequence: state.last_seq, is_whole, subjects })
 }
 
 /// The subjects in use that match `filter`.
@@ -54,10 +56,10 @@ pub async fn subjects(nats: &Nats, stream: &str, filter: &str) -> Result<Vec<Str
 }
 
 impl Listing {
-    /// Where the listed stream begins now, unless it has been made anew.
+    /// Where the listed stream begins now, unless its origin has changed.
     pub async fn first_sequence(&self, nats: &Nats, stream: &str) -> Result<Option<u64>> {
         let Info { created, state, .. } = info(nats, stream, "", 0).await?;
-        Ok((created == self.created).then_some(state.first_seq))
+        Ok(((created, nats.connected_since()) == self.origin).then_some(state.first_seq))
     }
 }
 

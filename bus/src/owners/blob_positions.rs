@@ -11,7 +11,7 @@ use crate::nats::listing::Listing;
 
 #[derive(Default)]
 pub(super) struct BlobPositions {
-    /// When the stream and the connection were made. After a change in either, sequences may be used again.
+    /// That of the last listing.
     origin: (String, Option<Instant>),
     last_sequence: u64,
     /// For each body that was listed, a sequence that all its parts are behind.
@@ -20,11 +20,10 @@ pub(super) struct BlobPositions {
 
 impl BlobPositions {
     /// Gives the listed bodies.
-    pub fn note<'a>(&mut self, listing: &'a Listing, connected_since: Option<Instant>) -> HashSet<&'a str> {
+    pub fn note<'a>(&mut self, listing: &'a Listing) -> HashSet<&'a str> {
         let blobs: HashSet<_> = blobs_in(listing).collect();
-        let origin = (listing.created.clone(), connected_since);
-        if origin != self.origin || listing.last_sequence < self.last_sequence || !listing.is_whole {
-            *self = Self { origin, ..Self::default() };
+        if listing.origin != self.origin || listing.last_sequence < self.last_sequence || !listing.is_whole {
+            *self = Self { origin: listing.origin.clone(), ..Self::default() };
         }
         if listing.is_whole {
             let position = |blob: &str| (blob.into(), self.after.get(blob).copied().unwrap_or(self.last_sequence));
@@ -61,7 +60,7 @@ mod tests {
 
     fn listing(stream: &[(u64, String)], created: u32, last_sequence: u64, most: usize) -> Listing {
         let subjects = stream.iter().take(most).map(|(sequence, blob)| format!("{blob}.{sequence}")).collect();
-        Listing { created: created.to_string(), last_sequence, is_whole: stream.len() <= most, subjects }
+        Listing { origin: (created.to_string(), None), last_sequence, is_whole: stream.len() <= most, subjects }
     }
 
     #[test]
@@ -80,7 +79,7 @@ mod tests {
                 stream.extend((last + 1..=stored_through).map(|it| (it, format!("b{}", round + random.u32(..3)))));
                 last = stored_through;
                 let most = if random.u8(..10) == 0 { 3 } else { usize::MAX };
-                positions.note(&listing(&stream, created, listed_through, most), None);
+                positions.note(&listing(&stream, created, listed_through, most));
 
                 let unneeded: Vec<_> = (0..round).filter(|_| random.u8(..8) > 0).map(|it| format!("b{it}")).collect();
                 let through = positions.unneeded_through(&unneeded.iter().map(String::as_str).collect());

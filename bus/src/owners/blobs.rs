@@ -96,7 +96,7 @@ impl Sweeper {
         self.listed_bytes = stored;
         let connected_since = self.journal.nats().connected_since();
         let listing = listing::list(self.journal.nats(), blob_stream(self.class).0, ">").await?;
-        let listed = self.positions.note(&listing, connected_since);
+        let listed = self.positions.note(&listing);
         if !is_due {
             return Ok(());
         }

@@ -43,7 +43,8 @@ pub struct GatewayFlags {
     /// Memory for large requests and responses. Past a tenant's share, they wait [default: 512 MiB]
     #[arg(long, value_name = "SIZE")]
     max_in_flight: Option<ByteSize>,
-    /// How long a streamed quick call may have no reader before it is cancelled [default: 60s]
+    /// How long a streamed quick call may have no reader before it is cancelled. Below 20s, it also applies
+    /// to MCP writes without a key [default: 60s]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     abandon_after: Option<Duration>,
     /// How long a stopping gateway still takes requests while /readyz fails, for a load balancer to notice [default:

@@ -7,7 +7,7 @@ use super::secrets::SecretFlags;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Gateway and worker")]
 pub struct SharedFlags {
-    /// How long a stop waits for running calls [default: until they end or time out]
+    /// How long a stop waits for running calls, and for instances to become idle [default: no limit]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub grace: Option<Duration>,
     #[command(flatten)]

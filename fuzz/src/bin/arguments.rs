@@ -10,7 +10,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut maker = Maker::new(bytes);
     let source = maker.tool_schema();
     let Ok(schema) = Schema::compile(&source) else { return };
-    let judge = jsonschema::options().offline().build(&repair(&source)).expect("it has compiled once");
+    let options = jsonschema::options().offline().should_validate_formats(false);
+    let judge = options.build(&repair(&source)).expect("it has compiled once");
     // We accept a value that fits several branches.
     let may_overlap = source.to_string().contains("oneOf");
     let is_valid = |json: &Json| judge.is_valid(&json.parse_as::<Value>().unwrap());

@@ -1,7 +1,7 @@
 //! `tools/call`: makes a call, or goes on with the one that asked for input.
 
 use axum::{http::HeaderMap, response::Response};
-use futures::FutureExt;
+use futures::{FutureExt, future::BoxFuture};
 use rmcp::{ErrorData, model::ProgressToken};
 use serde_json::{Map, Value};
 use toolfleet_protocol::{CallError, Class, Code, Definition, Json};
@@ -63,7 +63,7 @@ pub async fn answer(
         let is_task = watch.envelope().id.class() == Class::Keyed && tasks::are_supported(&meta);
         let mode = if is_task { ResponseMode::Detach } else { ResponseMode::Stream };
         let asking = Asking { features, rounds: Some(rounds) };
-        return Box::pin(respond(request, watch, mode, asking, meta.progress_token, cancellation)).await;
+        return respond(request, watch, mode, asking, meta.progress_token, cancellation).await;
     }
     let asking = Asking { features, rounds: (request.is_modern && !features.is_empty()).then(rounds) };
     let (tool, arguments) = match api.models.resolver.resolve(caller, &params.name, arguments).await {
@@ -97,24 +97,25 @@ pub async fn answer(
     }
 }
 
-async fn respond(
+/// Not `async`, so that its large arguments are moved only once.
+fn respond(
     request: McpRequest,
     watch: CallWatch,
     mode: ResponseMode,
     asking: Asking,
     token: Option<ProgressToken>,
     cancellation: impl Future<Output = CancelReason> + Send + 'static,
-) -> Response {
+) -> BoxFuture<'static, Response> {
     if mode == ResponseMode::Detach {
-        return Box::pin(tasks::start(request, watch, asking)).await;
+        return tasks::start(request, watch, asking).boxed();
     }
     let guard = CancelGuard::new(&request, &watch, mode);
     if token.is_some() {
-        Box::pin(follow::stream(request, watch, asking, token, guard, cancellation.boxed())).await
+        follow::stream(request, watch, asking, token, guard, cancellation.boxed()).boxed()
     } else if asking.rounds.is_none() && !asking.features.is_empty() {
-        Box::pin(follow::wait_then_stream(request, watch, asking, guard, cancellation.boxed())).await
+        follow::wait_then_stream(request, watch, asking, guard, cancellation.boxed()).boxed()
     } else {
-        follow::wait(request, watch, asking, guard, cancellation).await
+        follow::wait(request, watch, asking, guard, cancellation).boxed()
     }
 }
 

@@ -31,7 +31,7 @@ pub struct CancelGuard {
 pub fn cancellation(request: &McpRequest, headers: &HeaderMap) -> impl Future<Output = CancelReason> + Send + use<> {
     let McpRequest { api, caller, id, .. } = request;
     let open = |reason| Some(api.calls.open_requests.open(caller, &session::request_name(headers, id, reason)?));
-    let requests = open(CancelReason::Timeout).zip(open(CancelReason::Other));
+    let requests = open(CancelReason::Timeout).and_then(|timeout| Some((timeout, open(CancelReason::Other)?)));
     async move {
         let Some((timeout, other)) = requests else { return pending().await };
         tokio::select! {

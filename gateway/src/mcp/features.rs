@@ -81,7 +81,7 @@ pub async fn answer(
         };
         Some(reply.unwrap_or_else(|error| McpReply::Whole(feature.request.error_reply(error).into())))
     };
-    responder.respond(reply).await
+    responder.respond(Box::pin(reply)).await
 }
 
 impl FeatureRequest {

@@ -48,13 +48,13 @@ pub async fn next_stop(request: &McpRequest, watch: &mut CallWatch, features: Cl
 }
 
 /// One JSON response if the call stops soon, and otherwise a stream.
-pub async fn wait(
+pub fn wait(
     request: McpRequest,
     mut watch: CallWatch,
     Asking { features, rounds }: Asking,
     mut guard: CancelGuard,
     cancellation: impl Future<Output = CancelReason> + Send + 'static,
-) -> Response {
+) -> impl Future<Output = Response> {
     let responder = request.responder();
     let reply = async move {
         let stop = tokio::select! {
@@ -71,7 +71,7 @@ pub async fn wait(
             }
         })
     };
-    responder.respond(reply).await
+    responder.respond(Box::pin(reply))
 }
 
 /// For a client that is asked within a stream. Most calls ask nothing, and still get one JSON response.
@@ -86,7 +86,7 @@ pub async fn wait_then_stream(
     let stop = tokio::select! {
         biased;
         stop = soon => stop,
-        reason = &mut cancellation => return request.responder().respond(std::future::ready(guard.cancel(reason))).await,
+        reason = &mut cancellation => return request.responder().respond(Box::pin(std::future::ready(guard.cancel(reason)))).await,
     };
     let Ok(Stop::Outcome(outcome)) = stop else {
         return Box::pin(stream(request, watch, asking, None, guard, cancellation)).await;

@@ -88,8 +88,9 @@ impl<'a> Message<'a> {
         let fits_its_revision = match meta.and_then(|meta| meta.version.as_deref()) {
             None if !headers.contains_key(VERSION_HEADER) => true,
             None => {
+                let versions = headers.get_all(VERSION_HEADER);
                 !is_modern(headers)
-                    && ProtocolVersion::KNOWN_VERSIONS.iter().any(|it| only(VERSION_HEADER, it.as_str()))
+                    && ProtocolVersion::KNOWN_VERSIONS.iter().any(|it| versions.iter().eq([it.as_str()]))
             }
             Some(version) => {
                 version == ProtocolVersion::V_2026_07_28.as_str()

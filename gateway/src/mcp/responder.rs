@@ -6,7 +6,11 @@ use axum::{
     http::{HeaderValue, header},
     response::Response,
 };
-use futures::{FutureExt, StreamExt, future, stream};
+use futures::{
+    FutureExt, StreamExt,
+    future::{self, BoxFuture},
+    stream,
+};
 use rmcp::{
     ErrorData,
     model::{JsonRpcError, RequestId},
@@ -26,8 +30,7 @@ pub struct Responder {
 
 impl Responder {
     /// Plain JSON if the reply comes soon, and else a stream. A cancelled request has no reply.
-    pub async fn respond(self, reply: impl Future<Output = Option<McpReply>> + Send + 'static) -> Response {
-        let mut reply = Box::pin(reply);
+    pub async fn respond(self, mut reply: BoxFuture<'static, Option<McpReply>>) -> Response {
         // After this a proxy may close the silent connection. Only a stream can send keep-alives.
         let reply = match tokio::time::timeout(self.transport.keep_alive, &mut reply).await {
             Ok(Some(reply)) => return reply.into_json(),

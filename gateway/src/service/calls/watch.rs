@@ -216,8 +216,10 @@ impl CallWatch {
                 }
                 Err(error) => Err(error),
             };
-            match (outcome, self.arguments_to_resend.clone()) {
-                (Err(Error::Gone), Some(arguments)) if resends < RESENDS => Box::pin(self.resend(arguments)).await?,
+            match (outcome, &self.arguments_to_resend) {
+                (Err(Error::Gone), Some(arguments)) if resends < RESENDS => {
+                    Box::pin(self.resend(arguments.clone())).await?
+                }
                 (outcome, _) => return outcome.map(Some),
             }
             resends += 1;

@@ -111,9 +111,7 @@ impl HttpTool {
         let mut request = HttpRequest::new(self.method.clone(), self.address.render(scope)?);
         let (media_type, body) = match &self.body {
             None => return Ok(request),
-            Some(BodyTemplate::Json(template)) => {
-                ("application/json", template.render(scope)?.map(|json| json.as_str().to_owned()))
-            }
+            Some(BodyTemplate::Json(template)) => ("application/json", template.render(scope)?.map(Json::into_string)),
             Some(BodyTemplate::Form(template)) => {
                 let pairs = template.render(scope)?.map(|form| payload::pairs(form.as_raw())).transpose()?;
                 (FORM, pairs.as_deref().map(encode_pairs))

@@ -51,7 +51,7 @@ impl HeaderChoice {
         let is_in = |names: &[String], name: &str| names.iter().any(|it| it == name);
         let is_wanted = |name: &str| match self {
             Self::Listed(names) => is_in(names, name),
-            Self::Usual => USUAL.contains(&name) || is_paging(name) || is_in(declared, name) && !is_transport(name),
+            Self::Usual => !is_transport(name) && (USUAL.contains(&name) || is_paging(name) || is_in(declared, name)),
         };
         let (mut selected, mut room) = (BTreeMap::new(), MAX_BYTES);
         for name in headers.keys().map(HeaderName::as_str).filter(|name| is_wanted(name) && !is_credential(name)) {

@@ -71,6 +71,12 @@ struct Message<'a> {
     error: Option<Value>,
 }
 
+pub enum Replacement {
+    Text(String),
+    /// For a result that its call has taken.
+    EmptyResult(RequestId),
+}
+
 impl McpCall {
     pub fn of(message: &ClientJsonRpcMessage) -> Option<Arc<Self>> {
         let ClientJsonRpcMessage::Request(request) = message else { return None };
@@ -119,16 +125,16 @@ impl McpCalls {
         serde_json::to_vec(&fields).ok()
     }
 
-    /// Takes a call's progress or result out of a message. Returns the text that rmcp should get instead, if it differs.
-    pub async fn incoming(&self, text: &[u8]) -> Option<String> {
+    /// Takes a call's progress or result out of a message. Returns what rmcp should get instead, if it differs.
+    pub async fn incoming(&self, text: &[u8]) -> Option<Replacement> {
         // rmcp would drop a message with a broken character, and its call would never end.
         let escaped = well_formed(text);
         let repaired = str::from_utf8(&escaped).map_or_else(|_| String::from_utf8_lossy(&escaped), Cow::Borrowed);
         let instead = self.take(&repaired).await;
-        instead.or_else(|| (repaired.as_bytes() != text).then(|| repaired.into_owned()))
+        instead.or_else(|| (repaired.as_bytes() != text).then(|| Replacement::Text(repaired.into_owned())))
     }
 
-    async fn take(&self, text: &str) -> Option<String> {
+    async fn take(&self, text: &str) -> Option<Replacement> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Addressed {
@@ -147,7 +153,7 @@ impl McpCalls {
                     message,
                     error.get("data").cloned(),
                 );
-                Some(json!({ "jsonrpc": "2.0", "id": id, "error": error }).to_string())
+                Some(Replacement::Text(json!({ "jsonrpc": "2.0", "id": id, "error": error }).to_string()))
             }
             Message { id: Some(id), result: Some(result), .. } => {
                 let call = self.pending.lock().by_id.get(&id).and_then(Weak::upgrade);
@@ -156,7 +162,7 @@ impl McpCalls {
                     return None;
                 };
                 *call.outcome.lock() = Some(Ok(result.get().into()));
-                Some(json!({ "jsonrpc": "2.0", "id": id, "result": { "content": [] } }).to_string())
+                Some(Replacement::EmptyResult(id))
             }
             Message { method: Some(method), params: Some(params), .. } if method == "notifications/message" => {
                 logs::keep(params, &self.sole_call.get()?);

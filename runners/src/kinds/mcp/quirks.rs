@@ -8,23 +8,34 @@ use rmcp::{
     Peer, RoleClient, ServiceError,
     model::{
         Implementation, InitializeResult, PaginatedRequestParams, ProtocolVersion, ServerCapabilities,
-        ServerJsonRpcMessage, Tool, ToolAnnotations,
+        ServerJsonRpcMessage, ServerResult, Tool, ToolAnnotations,
     },
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use super::calls::McpCalls;
+use super::calls::{McpCalls, Replacement};
 
 /// A server's message as rmcp should get it. `None` for text that is not a message.
 pub async fn read(calls: &McpCalls, text: &[u8]) -> Option<ServerJsonRpcMessage> {
-    serde_json::from_slice(replacement(calls, text).await.as_ref().map_or(text, String::as_bytes)).ok()
+    match calls.incoming(text).await {
+        // rmcp reads a result by trying every kind in turn.
+        Some(Replacement::EmptyResult(id)) => Some(ServerJsonRpcMessage::response(ServerResult::empty(()), id)),
+        instead => serde_json::from_slice(mended(text, instead).as_ref().map_or(text, String::as_bytes)).ok(),
+    }
 }
 
 /// The text that rmcp should get, if it differs.
 pub async fn replacement(calls: &McpCalls, text: &[u8]) -> Option<String> {
-    let instead = calls.incoming(text).await;
-    mend(instead.as_ref().map_or(text, String::as_bytes)).or(instead)
+    mended(text, calls.incoming(text).await)
+}
+
+fn mended(text: &[u8], instead: Option<Replacement>) -> Option<String> {
+    match instead {
+        None => mend(text),
+        Some(Replacement::Text(text)) => mend(text.as_bytes()).or(Some(text)),
+        Some(Replacement::EmptyResult(id)) => Some(json!({ "jsonrpc": "2.0", "id": id, "result": {} }).to_string()),
+    }
 }
 
 /// Ends at a cursor that is empty or has been seen, as some servers always send one. A repeated tool counts once.

@@ -61,8 +61,10 @@ async fn rates_concurrency_and_deadlines_hold_with_clocks_ahead_and_behind() {
     let start = Instant::now();
     let call = |slug, n: usize| gateways[n % 2].call(slug, json!({})).field("deadline", "50s").into_future();
     for answer in join_all((0..30).flat_map(|n| [call("paced", n), call("narrow", n)])).await {
-        assert_eq!((&answer["successful"], &answer["attempts"]), (&json!(true), &json!(1)), "{answer:?}");
+        answer.data();
     }
+    // Not `attempts`, which also counts a claim that a slow disk has made late for its rate.
+    assert_eq!((paced.count(), narrow.count()), (30, 30));
     for request in paced.requests() {
         assert!(request.at - start >= Duration::from_millis(95) * request.index as u32, "{} was early", request.index);
     }

@@ -1,6 +1,7 @@
 //! What is kept, what goes, and what happens when room runs out.
 
 use futures::{StreamExt, stream};
+use toolfleet_protocol::{CallId, Class, Timestamp};
 
 use crate::harness::*;
 
@@ -142,10 +143,8 @@ async fn large_bodies_go_from_the_front_or_else_from_behind_one_that_is_needed()
 async fn a_body_without_a_call_goes_even_if_it_is_listed_after_100_000_parts() {
     let fleet = Fleet::new();
     let nats = fleet.nats().await;
-    let (_worker, gateway) = (fleet.worker().await, fleet.gateway().await);
-    let mut id = gateway.call("echo", json!({"text": "x"})).await["id"].as_str().unwrap().to_owned();
-    let last = id.pop();
-    id.push(if last == Some('0') { '1' } else { '0' });
+    let _gateway = fleet.gateway().await;
+    let id = CallId::fresh(Class::Quick, Timestamp::now());
 
     // These name no call, so they stay.
     let client = async_nats::connect(nats.url()).await.unwrap();

@@ -20,7 +20,10 @@ page.on("request", (request) => (posts += request.method() === "POST"));
  */
 async function doubleClick(name, outcome, again) {
   await button(name).hover();
-  const { x, y, width, height } = await button(name).boundingBox();
+  let box;
+  // A live refresh can replace the button while it is measured.
+  while (!box) box = await button(name).boundingBox();
+  const { x, y, width, height } = box;
   const click = () => page.mouse.click(x + width / 2, y + height / 2);
   const before = posts;
   await page.clock.pauseAt(await page.evaluate("Date.now() + 30_000"));
